@@ -15,9 +15,6 @@ from tilescore.scoring import cpu
 from tilescore.scoring import cuda as drivers
 from tilescore.scoring.suite import Suite
 
-HOST_ONLY = {"_keys"}
-"""It prepares NumPy's selection. A GPU sorts instead."""
-
 
 def passes():
     """One example of each way in which each kernel is run."""
@@ -25,7 +22,7 @@ def passes():
 
     def record(runner, summing, shape, arguments, out):
         kernel = runner._kernel
-        if 0 not in shape and kernel.pixel.__name__ not in HOST_ONLY:
+        if 0 not in shape:
             own = tuple(argument.copy() for argument in arguments)
             found.setdefault((kernel, summing), (kernel, summing, shape, own))
         run(runner, summing, shape, arguments, out)

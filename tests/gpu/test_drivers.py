@@ -10,7 +10,7 @@ import pytest
 from tilescore.scoring import registry
 from tilescore.scoring.kernel import Kernel
 
-NOT_ON_A_GPU = ("tilescore.scoring.selection", "tilescore.scoring.metrics.niqe")
+NOT_ON_A_GPU = ("tilescore.scoring.metrics.niqe",)
 
 
 def declared_kernels():

@@ -10,7 +10,7 @@ from tilescore.scoring import cpu
 from tilescore.scoring.arrays import count
 from tilescore.scoring.batch import deviations
 from tilescore.scoring.metrics.shape import angle
-from tilescore.scoring.selection import central_range, central_range_of_bytes, percentiles
+from tilescore.scoring.selection import percentiles
 
 
 @pytest.mark.parametrize("width", [1, 15, 31, 32, 33, 63, 64, 65, 130])
@@ -39,28 +39,36 @@ def test_percentiles_are_numpys(values, ranks):
     assert found == pytest.approx(np.nanpercentile(tiles.astype(float), ranks), abs=1e-6)
 
 
+@pytest.mark.parametrize("centred", [False, True])
 @pytest.mark.parametrize("seed", range(12))
-def test_the_central_range_of_a_large_tile_is_numpys(seed):
+def test_the_percentiles_of_large_tiles_are_numpys(seed, centred):
     rng = np.random.default_rng(seed)
-    values = rng.normal(size=(1, 1, 183, 183 + seed)).astype(np.float32)
+    values = rng.normal(size=(2, 1, 183, 183 + seed)).astype(np.float32)
     if seed % 2:
         values = values.round(seed % 3 - 1)  # ties
     if seed % 3 == 0:
-        values.ravel()[::61] = [-9, np.nan, 9, 0][seed // 3]  # a sample that misleads
+        step = int(3 * values[0].size ** (1 / 3)) | 1
+        values.ravel()[::step] = [-9, np.nan, 9, 0][seed // 3]  # a sample that misleads
     values[rng.random(values.shape) < 0.03 * seed] = np.nan
+    centres, ranks = np.float32([0.3, -1]), [0, 1, 50, 85, 99, 100]
+    ranked = abs(values - centres[:, None, None, None]) if centred else values
 
-    found = central_range(values, count(values))[:, 0]
+    found = percentiles(values, count(values), ranks, centres if centred else None)
 
-    assert found == pytest.approx(np.nanpercentile(values.astype(float), [1, 99]), abs=1e-12)
+    expected = np.nanpercentile(ranked.astype(float), ranks, axis=(1, 2, 3))
+    assert found == pytest.approx(expected, abs=1e-12)
 
 
-@pytest.mark.parametrize("width", [1, 7, 101, 300])
-def test_the_central_range_of_bytes_is_numpys(width):
-    values = np.random.default_rng(width).integers(0, 256, (3, 1, 1, width)).astype(np.float32)
+def test_resolving_a_protocol_loads_no_compiler():
+    script = """
+import sys
+from tilescore.scoring.protocol import resolve
+from tilescore.scoring.suite import Suite
+Suite(resolve("terrain-affine"))
+print(sorted({"numba", "scipy"} & sys.modules.keys()))
+"""
 
-    expected = np.percentile(values.astype(float), [1, 99], axis=(1, 2, 3))
-
-    assert central_range_of_bytes(values) == pytest.approx(expected)
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
 def test_the_polynomial_arctangent_is_as_good_as_float32():

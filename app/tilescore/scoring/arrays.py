@@ -8,7 +8,6 @@ import sys
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import scipy.fft
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -107,7 +106,7 @@ def placed(values: Array, size: tuple[int, ...], top: int, left: int, fill: floa
 def low_frequencies(values: Array, columns: int) -> Array:
     """The first `columns` columns of each band's two-dimensional Fourier transform."""
     xp = namespace(values)
-    fft, in_place = (scipy.fft, {"overwrite_x": True}) if xp is np else (xp.fft, {})
-    along_rows = fft.rfft(values, axis=3)[..., :columns]
-    transform: Array = xp.ascontiguousarray(fft.fft(along_rows, axis=2, **in_place))
+    # With the default scaling, NumPy transforms float32 in float64, ten times as slowly.
+    along_rows = xp.fft.rfft(values, norm="ortho")[..., :columns]
+    transform: Array = xp.ascontiguousarray(xp.fft.fft(along_rows, axis=2, norm="ortho"))
     return transform

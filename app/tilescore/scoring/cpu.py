@@ -34,12 +34,13 @@ _NO_MARGINS = np.empty((0, 2), np.uint32)
 
 _log = logging.getLogger(__name__)
 _Function = Callable[..., Any]
+_inlined: set[_Function] = set()
 
 
 class Runner:
     """Runs one kernel, compiling it for each new mix of argument types."""
 
-    def __init__(self, kernel: "Kernel") -> None:
+    def __init__(self, kernel: "Kernel", xp: Any = np) -> None:
         self._kernel = kernel
         self._zeros = (kernel.outputs[0](0),) * (len(kernel.outputs) + 1)
         self._compiled: dict[tuple[Any, ...], _Function] = {}
@@ -80,6 +81,7 @@ class Runner:
 
     def _compile(self, key: tuple[Any, ...], example: tuple[Any, ...]) -> _Function:
         pixel, columns = self._kernel.pixel, self._kernel.columns
+        inline(pixel, columns)
         driver = _driver(pixel, columns, summing=key[0])
         # Numba keys its cache on the driver's file alone, and processes that add signatures to one
         # index race. A name for each formula and signature avoids both.
@@ -232,14 +234,27 @@ def _type_of(value: Any) -> Any:
     return numba.typeof(value)
 
 
+def inline(*functions: _Function | None) -> None:
+    """Let compiled code call these functions, and all that they call."""
+    for function in functions:
+        if isinstance(function, FunctionType) and function not in _inlined:
+            inline(*_used_by(function))
+            register_jitable(forceinline=True, **OPTIONS)(function)
+            _inlined.add(function)
+
+
+def _used_by(function: FunctionType) -> list[Any]:
+    """The globals and the enclosed values that a function reads."""
+    named = [function.__globals__.get(name) for name in function.__code__.co_names]
+    return named + [cell.cell_contents for cell in function.__closure__ or ()]
+
+
 def _fingerprint(value: object) -> Iterator[object]:
     """All that decides what a pixel function computes: its code, constants and helpers."""
     if isinstance(value, FunctionType):
         code: CodeType = value.__code__
         yield code.co_code, code.co_consts, code.co_names, value.__annotations__.get("return")
-        for name in code.co_names:
-            yield from _fingerprint(value.__globals__.get(name))
-        for cell in value.__closure__ or ():
-            yield from _fingerprint(cell.cell_contents)
+        for used in _used_by(value):
+            yield from _fingerprint(used)
     elif isinstance(value, int | float | tuple | np.generic):
         yield value

@@ -12,6 +12,7 @@ import numpy as np
 from numba import cuda
 
 from tilescore.scoring.arrays import Array, on_host
+from tilescore.scoring.cpu import inline
 from tilescore.scoring.windows import padded_index
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ def driver(
     It takes the bands, rows, columns and blocks of a plane; its outputs; `rows` maps of column
     sums, or, if `sourced`, the column to read for each that it writes; and then the arguments.
     """
+    inline(pixel)
     given = range(len(dimensions))
     before = [f"own{index} = {_share(index, dimensions[index])}" for index in given]
     arguments = [f"own{index}" for index in given]

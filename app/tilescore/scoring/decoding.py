@@ -9,7 +9,7 @@ import numpy as np
 from tilescore.scoring import labels
 from tilescore.scoring.arrays import PIXELS, Array, Extent, extent, extremes, namespace
 from tilescore.scoring.devices import CPU, Device
-from tilescore.scoring.kernel import NAN, Kernel, Number, f32, f64, floor, inline
+from tilescore.scoring.kernel import NAN, Kernel, Number, f32, f64, floor
 from tilescore.scoring.tile import MISSING_MAGNITUDE, Tile
 
 if TYPE_CHECKING:
@@ -93,7 +93,6 @@ def stacked_mask(source: Source, name: str) -> Array:
     )
 
 
-@inline
 def luma(red: Number, green: Number, blue: Number, white: Number) -> Number:
     """BT.601 luma as MATLAB's `rgb2ycbcr` has it, from 16 to 235 on a scale of 255."""
     return (16 * white + 65.481 * red + 128.553 * green + 24.966 * blue) / 255

@@ -16,18 +16,17 @@ touches one yields NaN, and a pixel is summed only where its first number is not
 
 Functions look down and right of (row, column), never up or left, and nothing checks their bounds:
 pad the input or shrink the shape. To be vectorised they use float32 constants, and conditional
-expressions in place of branches, `min` and `max`.
+expressions in place of branches, `min` and `max`. The plain functions that they call are compiled
+into them.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, TypeAlias, TypeVar, get_args
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
-from numba.extending import register_jitable
 
-from tilescore.scoring import cpu
 from tilescore.scoring.arrays import Array, namespace
 
 f32 = np.float32
@@ -43,25 +42,16 @@ Rows: TypeAlias = tuple[Array, ...]
 """What a kernel's `columns` function returned along the current row, one array per number."""
 
 PixelFunction: TypeAlias = Callable[..., tuple[Any, ...]]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 NAN, ZERO, HALF, ONE, TWO = f32(np.nan), f32(0), f32(0.5), f32(1), f32(2)
 
 
-def inline(function: _Function) -> _Function:
-    """Let kernels call `function`. It stays an ordinary function too."""
-    register_jitable(forceinline=True, **cpu.OPTIONS)(function)
-    return function
-
-
-@inline
 def clip(value: Number, low: Number, high: Number) -> Number:
     """`value` held within bounds. A hole stays a hole."""
     value = low if value < low else value
     return high if value > high else value
 
 
-@inline
 def floor(value: Number) -> Number:
     """`numpy.floor`, which CUDA kernels lack. A hole stays a hole."""
     small = abs(value) < 2.0**52
@@ -69,7 +59,6 @@ def floor(value: Number) -> Number:
     return (whole - 1 if whole > value else whole) if small else f64(value)
 
 
-@inline
 def where_valid(value: Number, other: Number) -> Number:
     """`value`, or a hole where `other` is one."""
     return value if other == other else NAN
@@ -91,17 +80,19 @@ class Kernel:
         edge: str | None = None,
         outputs: tuple[type, ...] = (),
     ) -> None:
-        self.pixel, self.columns = inline(pixel), columns and inline(columns)
+        self.pixel, self.columns = pixel, columns
         self.reach, self.edge = reach, edge
         self.outputs = outputs or get_args(pixel.__annotations__["return"])
         self.row_types = get_args(columns.__annotations__["return"]) if columns else ()
-        self._on_cpu = cpu.Runner(self)
+        self._runners: dict[Any, Any] = {}
 
     def runner(self, arguments: tuple[Any, ...]) -> Any:
         """The driver for the device that holds the first argument, which is a batch."""
-        if (xp := namespace(arguments[0])) is np:
-            return self._on_cpu
-        return import_module("tilescore.scoring.cuda").Runner(self, xp)
+        if (xp := namespace(arguments[0])) not in self._runners:
+            # Imported late, so that a process that only checks protocols never loads Numba.
+            drivers = import_module(f"tilescore.scoring.{'cpu' if xp is np else 'cuda'}")
+            self._runners[xp] = drivers.Runner(self, xp)
+        return self._runners[xp]
 
     def __call__(self, shape: tuple[int, ...], *arguments: Array | np.generic) -> "Pass":
         """Bind the kernel to every position of `shape`: tiles, bands, rows, columns."""

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from tilescore.scoring.arrays import Array, extremes, framed, namespace
 from tilescore.scoring.batch import Batch, shared
-from tilescore.scoring.kernel import Kernel, Number, f32, f64, i32, inline, where_valid
+from tilescore.scoring.kernel import Kernel, Number, f32, f64, i32, where_valid
 from tilescore.scoring.metric import Kind, Metric, Undefined
 
 FLAT = "the reference is flat"
@@ -44,7 +44,6 @@ def steps(pixel_size: tuple[float, float]) -> tuple[f32, f32]:
     return f32(0.5 / pixel_size[0]), f32(0.5 / pixel_size[1])
 
 
-@inline
 def gradient(z: Array, y: int, x: int, down: Number, across: Number) -> tuple[Number, Number]:
     """The rise per metre to the south and to the east, at the pixel (y + 1, x + 1).
 
@@ -84,7 +83,6 @@ class Plane:
         return self.level, self.per_row, self.per_column
 
 
-@inline
 def above(
     value: Number, y: int, x: int, level: Number, per_row: Number, per_column: Number
 ) -> Number:

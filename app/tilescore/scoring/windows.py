@@ -15,7 +15,6 @@ from tilescore.scoring.kernel import (
     Pass,
     Rows,
     f32,
-    inline,
     shrunk,
 )
 
@@ -105,7 +104,6 @@ def similarity(taps: Taps, correction: float) -> Kernel:
         s, d = s * share, d * share
         return (a0 + b0) + s, ss * share - s * s, (a0 - b0) + d, dd * share - d * d
 
-    @inline
     def across(means: Array, variances: Array, x: int) -> tuple[Number, Number]:
         centre = means[x + middle]
         total = square = ZERO
@@ -131,7 +129,6 @@ def similarity(taps: Taps, correction: float) -> Kernel:
     return Kernel(ssim, columns, size - 1)
 
 
-@inline
 def _gather(total: Number, square: Number, value: Number, weight: Number) -> tuple[Number, Number]:
     weighted = weight * value
     return total + weighted, square + weighted * value

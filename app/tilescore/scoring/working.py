@@ -9,7 +9,7 @@ import numpy as np
 from tilescore.scoring import alignment
 from tilescore.scoring.arrays import Array, count, namespace
 from tilescore.scoring.decoding import Pair
-from tilescore.scoring.kernel import Kernel, Number, clip, f32, f64, inline, where_valid
+from tilescore.scoring.kernel import Kernel, Number, clip, f32, f64, where_valid
 
 if TYPE_CHECKING:
     from tilescore.scoring.protocol import Protocol
@@ -110,7 +110,6 @@ def _heights(y: int, x: int, reference: Array, offset: Number) -> tuple[f64]:
     return (reference[y, x] - offset,)
 
 
-@inline
 def _aligned(prediction: Number, rule: tuple[Number, ...]) -> Number:
     scale, shift, low, high, mean, limit = rule
     value = clip(scale * prediction + shift, low, high)

@@ -68,5 +68,5 @@ class Le90(Metric):
     kinds = ("elevation", "depth", "image")
 
     def calculate_score(self, batch: Batch) -> Array:
-        [bound] = percentiles(batch.error, batch.scored, [90], distance_from=batch.xp.zeros(1))
+        [bound] = percentiles(batch.error, batch.scored, [90], batch.xp.zeros(batch.shape[0]))
         return bound  # type: ignore[no-any-return]

@@ -18,7 +18,6 @@ from tilescore.scoring.kernel import (
     Kernel,
     Number,
     f32,
-    inline,
     shrunk,
     u32,
     where_valid,
@@ -37,7 +36,6 @@ _AT_ONCE = 7
 
 @cache
 def _gaps(holes: bool) -> Kernel:
-    @inline
     def gap_at(predicted: Number, row: Array, x: int, k: int, last: Number) -> tuple[Number, ...]:
         gap = predicted - row[x + (k if k < last else last)]
         counts = (gap == gap) | (not holes)

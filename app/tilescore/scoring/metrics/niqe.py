@@ -7,13 +7,12 @@ from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, model_validator
-from scipy.special import gamma
 
 from tilescore.errors import InvalidProtocol
 from tilescore.scoring.arrays import Array, namespace, per_tile
 from tilescore.scoring.batch import Batch
 from tilescore.scoring.decoding import to_luma
-from tilescore.scoring.kernel import Kernel, Number, Rows, f64, inline
+from tilescore.scoring.kernel import Kernel, Number, Rows, f64
 from tilescore.scoring.metric import Metric, Parts, Undefined
 from tilescore.scoring.windows import padded_index
 
@@ -26,6 +25,8 @@ _WINDOW = np.exp(-0.5 * (np.arange(-3, 4) / (7 / 6)) ** 2)
 _TAPS = tuple(_WINDOW / _WINDOW.sum())
 _HALVING = tuple(np.array([-3, -9, 29, 111, 111, 29, -9, -3]) / 256)
 """The bicubic filter, stretched against aliasing as MATLAB's `imresize` does."""
+
+gamma = np.vectorize(math.gamma, otypes=[float])
 
 Vector = Annotated[list[float], Field(min_length=FEATURES, max_length=FEATURES)]
 
@@ -54,7 +55,6 @@ def _contrast(y: int, x: int, rows: Rows, *arrays: Array) -> tuple[f64, f64]:
 _normalised = Kernel(_contrast, _local_columns, 6, "edge")
 
 
-@inline
 def _tails(value: Number) -> tuple[Number, ...]:
     left, right = (1.0 if value < 0 else 0.0), (1.0 if value > 0 else 0.0)
     return abs(value), left, right, left * value * value, right * value * value

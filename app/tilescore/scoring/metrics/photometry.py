@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field
 
 from tilescore.scoring.alignment import moments
-from tilescore.scoring.arrays import Array, count, extent, extremes, framed, on_host, per_tile
+from tilescore.scoring.arrays import Array, count, extent, extremes, framed, per_tile
 from tilescore.scoring.batch import Batch, Layer
-from tilescore.scoring.kernel import ONE, ZERO, Kernel, Number, clip, f32, f64, inline, where_valid
+from tilescore.scoring.kernel import ONE, ZERO, Kernel, Number, clip, f32, f64, where_valid
 from tilescore.scoring.metric import Parts, Undefined
-from tilescore.scoring.selection import central_range, central_range_of_bytes
+from tilescore.scoring.selection import percentiles
 from tilescore.scoring.surface import (
     FLAT,
     SurfaceMetric,
@@ -50,7 +50,6 @@ def _shading_sums(
     return o, s, e, s * s, s * e, e * e, o * s, o * e
 
 
-@inline
 def _reflectance(z: Array, y: int, x: int, light: tuple[Number, ...]) -> Number:
     """Lunar-Lambert reflectance, seen from straight above."""
     down, across, weight, sun_east, sun_south, sun_up = light
@@ -68,7 +67,6 @@ def _reflected(y: int, x: int, z: Array, *light: Number) -> tuple[f32]:
     return (_reflectance(z, y, x, light),)
 
 
-@inline
 def _exposure(reflectance: Number, intensity: Number, ambient: Number) -> Number:
     return clip(intensity * reflectance + ambient, ZERO, ONE)
 
@@ -201,13 +199,11 @@ def _stretch(batch: Batch, layer: Layer) -> tuple[Array, Array]:
         # The least value under valid pixels, so that nothing under a hole sets the precision.
         least, _ = extremes(grey + 0 * batch.reference)
         grey = (grey - per_tile(least)).astype(f32)
+    pixels = batch.valid
     if batch.has_holes or not (layer.of_bytes or extent(grey).whole):
         [grey] = _usable(batch.shape, extended(grey), surfaces(batch)[1]).maps()
-        low, high = central_range(grey, count(grey))
-    elif layer.of_bytes and grey is ortho and on_host(grey):
-        low, high = central_range_of_bytes(grey)
-    else:
-        low, high = central_range(grey, batch.valid)
+        pixels = count(grey)
+    low, high = percentiles(grey, pixels, [1, 99])
     has_contrast = high > low
     gain = batch.xp.where(has_contrast, 1 / (high - low), 0)
     [photo] = _stretched(batch.shape, grey, low.astype(f32), gain.astype(f32)).maps()

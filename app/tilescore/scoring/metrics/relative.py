@@ -12,10 +12,10 @@ import numpy as np
 
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.batch import Batch, deviations, shared
-from tilescore.scoring.kernel import ZERO, Kernel, Number, Pass, f32, inline
+from tilescore.scoring.kernel import ZERO, Kernel, Number, Pass, f32
 from tilescore.scoring.metric import Parts, Undefined
 from tilescore.scoring.metrics.base import PassMean, PassRootMean
-from tilescore.scoring.selection import central_range
+from tilescore.scoring.selection import percentiles
 from tilescore.scoring.surface import FLAT, LEAST_RELIEF, SurfaceMetric
 
 PERCENT = f32(100)
@@ -32,13 +32,12 @@ def _origin(batch: Batch) -> tuple[Array, Array, Array]:
     if batch.protocol.kind == "depth":
         lift, floor = batch.offset, batch.xp.full(len(batch.offset), batch.protocol.min_depth)
     else:
-        low, high = central_range(batch.reference, batch.valid)
+        low, high = percentiles(batch.reference, batch.valid, [1, 99])
         span = batch.xp.where(high - low >= LEAST_RELIEF, high - low, np.nan)
         lift, floor = 0.1 * span - low, 0.01 * span
     return lift.astype(f32), floor.astype(f32), (floor - lift).astype(f32)
 
 
-@inline
 def _magnitudes(
     prediction: Number, reference: Number, lift: Number, floor: Number, cut: Number
 ) -> tuple[Number, Number]:

@@ -14,7 +14,6 @@ from tilescore.scoring.kernel import (
     Pass,
     Rows,
     f32,
-    inline,
     shrunk,
     where_valid,
 )
@@ -27,7 +26,6 @@ _FIT = np.polynomial.Chebyshev.interpolate(lambda u: np.arctan(u**0.5) / u**0.5,
 _ARCTANGENT = tuple(np.degrees(_FIT.convert(kind=np.polynomial.Polynomial).coef[::-1]).astype(f32))
 
 
-@inline
 def angle(opposite: Number, adjacent: Number) -> Number:
     """atan2 in degrees for `opposite` ≥ 0, to float32's precision, in a form that vectorises."""
     beside = abs(adjacent)

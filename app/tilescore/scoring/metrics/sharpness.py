@@ -12,7 +12,6 @@ from tilescore.scoring.kernel import (
     Pass,
     Rows,
     f32,
-    inline,
     shrunk,
     where_valid,
 )
@@ -30,7 +29,6 @@ def band_mean(batch: Batch, side: str) -> Array:
     return values if values.shape[1] == 1 else values.mean(axis=1, keepdims=True)
 
 
-@inline
 def _down(z: Array, source_rows: Array, y: int, x: int) -> tuple[Number, Number]:
     above, below = z[source_rows[y], x], z[source_rows[y + 2], x]
     return above + TWO * z[y, x] + below, below - above
@@ -42,7 +40,6 @@ def _sobel_columns(
     return _down(prediction, source_rows, y, x) + _down(reference, source_rows, y, x)
 
 
-@inline
 def _sobel(smoothed: Array, differences: Array, x: int) -> Number:
     across = where_valid(smoothed[x + 2] - smoothed[x], smoothed[x + 1])
     down = differences[x] + TWO * differences[x + 1] + differences[x + 2]
@@ -108,7 +105,6 @@ class TotalVariation(ImageMean):
         return _variation(shrunk(batch.prediction, 1), batch.prediction)
 
 
-@inline
 def _rise(z: Array, y: int, x: int, down: int, across: int, steps: int) -> Number:
     """The Sobel difference along one axis, between `steps` pixels behind (y, x) and ahead of it."""
     total = f32(0)
@@ -120,7 +116,6 @@ def _rise(z: Array, y: int, x: int, down: int, across: int, steps: int) -> Numbe
     return total
 
 
-@inline
 def _edge_strengths(z: Array, y: int, x: int, down: int, across: int) -> tuple[Number, Number]:
     """An edge's strength, and how much of it is left after a blur along that axis."""
     half = BLUR_WIDTH // 2

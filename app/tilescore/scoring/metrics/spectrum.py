@@ -8,7 +8,7 @@ import numpy as np
 
 from tilescore.scoring.arrays import Array, low_frequencies
 from tilescore.scoring.batch import Batch, shared
-from tilescore.scoring.kernel import TWO, ZERO, Kernel, Number, f32, f64, inline
+from tilescore.scoring.kernel import TWO, ZERO, Kernel, Number, f32, f64
 from tilescore.scoring.metric import Parts, Undefined
 from tilescore.scoring.surface import (
     FLAT,
@@ -83,7 +83,6 @@ def _window(size: int, taper: bool) -> Array:
     return (np.hanning(size) if taper else np.ones(size)).astype(f32)[None]
 
 
-@inline
 def _laplacian(z: Array, y: int, x: int, down: Number, across: Number) -> Number:
     centre = TWO * z[y + 1, x + 1]
     vertical = (z[y, x + 1] + z[y + 2, x + 1] - centre) * down

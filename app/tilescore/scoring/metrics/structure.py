@@ -13,7 +13,6 @@ from tilescore.scoring.kernel import (
     Number,
     clip,
     f32,
-    inline,
     where_valid,
 )
 from tilescore.scoring.metric import Parts, Undefined
@@ -40,7 +39,6 @@ def _normalised(
     return predicted, where_valid(true, predicted)
 
 
-@inline
 def _block_mean(z: Array, top: int, bottom: int, x: int) -> Number:
     return (z[top, x] + z[top, x + 1] + z[bottom, x] + z[bottom, x + 1]) * f32(0.25)
 
