@@ -13,6 +13,7 @@ from tests.service import direct, servers
 from tests.service.terrain import SHAPE, TILES, npy, predictions, references, unique, write
 from tilescore.cli import main
 from tilescore.cli.reports import print_summary
+from tilescore.cli.tables import print_table
 from tilescore.results import MetricSummary
 from tilescore.service.benchmarks.queries import layer_bytes
 from tilescore.service.tokens.access import identify
@@ -263,3 +264,38 @@ def test_a_summary_shows_each_class_and_the_references_own_value(capsys):
     assert ["class", "miou"] in rows(printed)
     assert ["7", "0.7500"] in rows(printed)
     assert "niqe of the references themselves: 3.5" in printed
+
+
+def test_the_worst_tiles_come_with_their_warnings_and_a_link(embedded, bench, tmp_path):
+    flipped = np.load(tmp_path / "truth" / "b.npy")[::-1]
+    made = write(tmp_path / "flipped", references() | {"b.npy": npy(flipped)})
+    run = invoke(*submit(made, bench, "--wait", "--id")).stdout.strip()
+
+    said = invoke("tiles", run, "--worst", "rmse").stderr
+
+    assert "Tile b: The prediction looks flipped" in said
+    assert f"{embedded.url}/runs/{run}/tiles/b\n" in said
+    assert f"{embedded.url}/runs/{run}\n" in invoke("run", run).stderr
+
+
+def test_a_table_lines_up_wide_characters_and_keeps_a_row_on_one_line(capsys):
+    print_table(["model", "rmse"], [["火星", 1.0], ["a\nb\x1b", None]], numeric=["rmse"])
+
+    assert capsys.readouterr().out.splitlines() == [
+        "model   rmse",
+        "────────────",
+        "火星   1.000",
+        "a b        -",
+    ]
+
+
+def test_descriptions_wrap_on_a_terminal(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "40")
+
+    print_table(["name", "description"], [["a", "word " * 9]])
+
+    assert capsys.readouterr().out.splitlines()[2:] == [
+        "a     word word word word word word word",
+        "      word word",
+    ]

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from tilescore.cli import (
+    aliases,
     benchmarks,
     demo,
     offline,
@@ -69,8 +70,8 @@ class _Commands(click.Group):
         standings.export,
         releasing.compare,
         releasing.gate,
-        releasing.promote,
-        releasing.aliases,
+        aliases.promote,
+        aliases.group,
         tokens.token,
         webhooks.webhook,
         operating.backup,

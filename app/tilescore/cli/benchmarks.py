@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tilescore.cli import options
-from tilescore.cli.terminal import print_json, print_table, progress_bar, say
+from tilescore.cli.tables import print_list
+from tilescore.cli.terminal import print_result, progress_bar, say
 
 if TYPE_CHECKING:
     from tilescore.views import BenchmarkView
@@ -67,36 +68,29 @@ def create(
             block_size=block_size,
             progress=progress,
         )
-    if as_json:
-        print_json(made)
-    else:
-        hiding = " (hidden)" * made.hidden
-        tiles = f"{made.tiles:,} tile{'s' * (made.tiles != 1)}"
-        click.echo(f"Published {made.id}{hiding}: {tiles}, with {', '.join(made.layers)}.")
+    hiding = " (hidden)" * made.hidden
+    tiles = f"{made.tiles:,} tile{'s' * (made.tiles != 1)}"
+    layers = ", ".join(made.layers)
+    print_result(made, as_json, f"Published {made.id}{hiding}: {tiles}, with {layers}.")
 
 
 @benchmark.command("list")
 @options.as_json
 def list_benchmarks(as_json: bool) -> None:
     """List the published revisions, newest first."""
-    found = options.connect().benchmarks()
-    if as_json:
-        print_json({"items": found})
-    else:
-        print_table(
-            ["benchmark", "tiles", "layers", "kind", "align", "ranked by", "access"],
-            (
-                [
-                    b.id,
-                    b.tiles,
-                    ", ".join(b.layers),
-                    *map(b.protocol.get, ("kind", "align", "rank_by")),
-                    _access(b),
-                ]
-                for b in found
-            ),
-            numeric=["tiles"],
-        )
+    print_list(
+        options.connect().benchmarks(),
+        as_json,
+        {
+            "benchmark": lambda b: b.id,
+            "tiles": lambda b: b.tiles,
+            "layers": lambda b: ", ".join(b.layers),
+            "kind": lambda b: b.protocol["kind"],
+            "align": lambda b: b.protocol["align"],
+            "ranked by": lambda b: b.protocol["rank_by"],
+            "access": _access,
+        },
+    )
 
 
 @benchmark.command("set")
@@ -107,10 +101,7 @@ def list_benchmarks(as_json: bool) -> None:
 def set_visibility(name: str, hidden: bool | None, public: bool | None, as_json: bool) -> None:
     """Change who sees a benchmark, in all its revisions."""
     changed = options.connect().set_visibility(name, hidden=hidden, public=public)
-    if as_json:
-        print_json(changed)
-    else:
-        click.echo(f"{changed.name}: {_access(changed)}.")
+    print_result(changed, as_json, f"{changed.name}: {_access(changed)}.")
 
 
 @benchmark.command()
@@ -124,6 +115,5 @@ def delete(name: str, with_runs: bool) -> None:
 
 
 def _access(benchmark: "BenchmarkView") -> str:
-    return (
-        "hidden" if benchmark.hidden else "not hidden"
-    ) + ", public leaderboard" * benchmark.public
+    hidden = "hidden" if benchmark.hidden else "not hidden"
+    return f"{hidden}, public leaderboard" if benchmark.public else hidden

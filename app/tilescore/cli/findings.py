@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from tilescore.cli.terminal import print_table, say, span
+from tilescore.cli.tables import print_table, span
+from tilescore.cli.terminal import say
 from tilescore.reporting import Links, tile_findings
 from tilescore.reporting.findings import one_line
 from tilescore.reporting.markdown import HEADINGS
@@ -50,7 +51,7 @@ def print_verdict(verdict: Verdict, links: Links) -> None:
     print_table(
         ["rule", "result", "check", *numbers],
         (
-            [c.rule, c.status, one_line(c.name), c.value, c.baseline_value, c.regression, c.limit]
+            [c.rule, c.status, c.name, c.value, c.baseline_value, c.regression, c.limit]
             for c in verdict.checks
         ),
         numeric=["rule", *numbers],

@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 from tilescore.cli import options
-from tilescore.cli.terminal import print_json, print_table, progress_bar
+from tilescore.cli.tables import print_list
+from tilescore.cli.terminal import print_json, print_result, progress_bar
 
 
 @click.command()
@@ -15,14 +16,12 @@ from tilescore.cli.terminal import print_json, print_table, progress_bar
 @click.argument("reference")
 @options.protocol
 @options.settings
-@click.option(
-    "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to score."
-)
+@options.device
 @options.tile_size
 @click.option(
     "--report",
     "page",
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    type=options.output_file,
     metavar="FILE.html",
     help="Also write one page with maps and charts, which needs no server.",
 )
@@ -80,16 +79,14 @@ def protocols(name: str | None, as_json: bool) -> None:
     if name:
         source = read_protocol(name)
         resolved = resolve(source, with_models(source, {}), imports=True).model_dump(mode="json")
-        if as_json:
-            print_json(resolved)
-        else:
-            click.echo(yaml.safe_dump(resolved, sort_keys=False, default_flow_style=None), nl=False)
-    elif as_json:
-        print_json(
-            {"items": [{"name": key, "description": text} for key, text in presets().items()]}
-        )
+        text = yaml.safe_dump(resolved, sort_keys=False, default_flow_style=None)
+        print_result(resolved, as_json, text.rstrip())
     else:
-        print_table(["protocol", "description"], presets().items())
+        print_list(
+            [{"name": key, "description": text} for key, text in presets().items()],
+            as_json,
+            {"protocol": lambda p: p["name"], "description": lambda p: p["description"]},
+        )
 
 
 @click.command()
@@ -98,18 +95,13 @@ def metrics(as_json: bool) -> None:
     """List the metrics that are installed."""
     from tilescore.scoring.registry import catalogue
 
-    if as_json:
-        print_json({"items": catalogue()})
-    else:
-        print_table(
-            ["metric", "best", "unit", "description"],
-            (
-                [
-                    m.name,
-                    m.best if isinstance(m.best, str) else f"{m.best:g}",
-                    m.unit,
-                    m.description,
-                ]
-                for m in catalogue()
-            ),
-        )
+    print_list(
+        catalogue(),
+        as_json,
+        {
+            "metric": lambda m: m.name,
+            "best": lambda m: m.best if isinstance(m.best, str) else f"{m.best:g}",
+            "unit": lambda m: m.unit,
+            "description": lambda m: " ".join(m.description.split()),
+        },
+    )

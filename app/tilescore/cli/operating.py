@@ -19,7 +19,10 @@ _folder = click.argument("folder", type=serving.data_option)
 @click.command()
 @serving.data
 def migrate(data: Path | None) -> None:
-    """Bring the database up to this release, as `serve` does when it starts."""
+    """Bring the database up to this release.
+
+    `serve` does the same when it starts.
+    """
     with deployment(data, existing=False) as service:
         service.database.migrate()
     say("The database is up to date.")
@@ -29,7 +32,10 @@ def migrate(data: Path | None) -> None:
 @_folder
 @serving.data
 def backup(folder: Path, data: Path | None) -> None:
-    """Copy the database and the rasters to FOLDER, while the server keeps running."""
+    """Copy the database and the rasters to a folder.
+
+    The server may keep running.
+    """
     from tilescore.service.storage.backup import back_up
 
     with deployment(data) as service:
@@ -40,7 +46,7 @@ def backup(folder: Path, data: Path | None) -> None:
 @_folder
 @serving.data
 def restore(folder: Path, data: Path | None) -> None:
-    """Fill a new deployment of either kind from the backup in FOLDER."""
+    """Fill a new deployment of either kind from a backup."""
     from tilescore.service.storage import backup
 
     with deployment(data, existing=False) as service:

@@ -1,11 +1,13 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 if TYPE_CHECKING:
     from tilescore.client import Client
+    from tilescore.reporting import Links
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, at full precision.")
 protocol = click.option(
@@ -29,6 +31,18 @@ columns = click.option(
     "--metric", "columns", multiple=True, metavar="METRIC", help="Show this column. Repeatable."
 )
 run_id = click.argument("run_id", metavar="RUN")
+optional_run_id = click.argument("run_id", metavar="[RUN]", required=False)
+newest = click.option(
+    "--limit", type=click.IntRange(1), default=20, show_default=True, help="How many."
+)
+device = click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda"]),
+    default="auto",
+    show_default=True,
+    help="Where to score. auto takes a GPU if one works.",
+)
+output_file = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
 def _parse_slice(_context: object, _option: object, parts: tuple[str, ...]) -> dict[str, str]:
@@ -51,4 +65,14 @@ def connect() -> "Client":
     """A client of the environment's server, closed when the command ends."""
     from tilescore.client import Client
 
-    return click.get_current_context().with_resource(Client())
+    context = click.get_current_context()
+    if not isinstance(context.obj, Client):
+        context.obj = context.with_resource(Client())
+    return context.obj
+
+
+def links() -> "Links":
+    """The addresses of that server's pages."""
+    from tilescore.reporting import Links
+
+    return Links(connect().url)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import click
 
-from tilescore.cli.terminal import print_table, say, span
+from tilescore.cli.tables import print_list, print_table, span
+from tilescore.cli.terminal import say
 from tilescore.errors import UnknownMetric, suggestion
 from tilescore.results import MetricSummary, TileResult
 from tilescore.views import Leaderboard, RunView
@@ -40,10 +41,8 @@ def print_summary(
 
 def print_run(run: RunView) -> None:
     """A run's state and, once it is done, its summary."""
-    status = "done, unranked" if run.unranked else run.status
-    click.echo(
-        f"Run {run.id}: {run.model} {run.version} on {run.benchmark}, {status}, {_counts(run)}"
-    )
+    subject = f"{run.model} {run.version} on {run.benchmark}"
+    click.echo(f"Run {run.id}: {subject}, {_status(run)}, {_counts(run)}")
     if run.rescored_from:
         click.echo(f"It rescores run {run.rescored_from}.")
     if run.waiting:
@@ -55,22 +54,20 @@ def print_run(run: RunView) -> None:
         click.echo(run.unranked)
 
 
-def print_runs(runs: Iterable[RunView]) -> None:
+def print_runs(runs: Sequence[RunView], as_json: bool) -> None:
     """One line for each run."""
-    print_table(
-        ["run", "benchmark", "model", "version", "status", "tiles", "opened"],
-        (
-            [
-                r.id,
-                r.benchmark,
-                r.model,
-                r.version,
-                r.status,
-                _counts(r),
-                r.created_at,
-            ]
-            for r in runs
-        ),
+    print_list(
+        runs,
+        as_json,
+        {
+            "run": lambda r: r.id,
+            "benchmark": lambda r: r.benchmark,
+            "model": lambda r: r.model,
+            "version": lambda r: r.version,
+            "status": _status,
+            "tiles": _counts,
+            "opened": lambda r: r.created_at,
+        },
     )
 
 
@@ -109,7 +106,7 @@ def print_leaderboard(board: Leaderboard, wanted: Sequence[str] = ()) -> None:
 
 
 def print_tiles(tiles: Sequence[TileResult], sort: str | None, wanted: Sequence[str] = ()) -> None:
-    """Tiles' scores, and why any has failed."""
+    """Tiles' scores, why any has failed, and what looks wrong with any."""
     if not tiles:
         click.echo("No tile to show.")
         return
@@ -122,6 +119,8 @@ def print_tiles(tiles: Sequence[TileResult], sort: str | None, wanted: Sequence[
     for tile in tiles:
         if tile.error:
             click.echo(f"{tile.id} failed: {tile.error}")
+        for warning in tile.warnings:
+            say(f"Warning: Tile {tile.id}: {warning}")
 
 
 def _columns(
@@ -135,6 +134,10 @@ def _columns(
         return list(dict.fromkeys([*first, *wanted]))
     filled = [n for n in (*HEADLINES, *known) if any(row.get(n) is not None for row in rows)]
     return list(dict.fromkeys([*first, *filled]))[:COLUMNS]
+
+
+def _status(run: RunView) -> str:
+    return "done, unranked" if run.unranked else run.status
 
 
 def _counts(run: RunView) -> str:

@@ -62,17 +62,13 @@ def run(run_id: str, wait: bool, as_json: bool) -> None:
 @click.command()
 @click.argument("benchmark", required=False)
 @click.option("--model", help="Only this model's runs.")
-@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many.")
+@options.newest
 @options.as_json
 def runs(benchmark: str | None, model: str | None, limit: int, as_json: bool) -> None:
     """List runs, newest first."""
     from tilescore.cli.reports import print_runs
 
-    found = options.connect().runs(benchmark, model=model, limit=limit)
-    if as_json:
-        print_json({"items": found})
-    else:
-        print_runs(found)
+    print_runs(options.connect().runs(benchmark, model=model, limit=limit), as_json)
 
 
 @click.command()
@@ -84,7 +80,7 @@ def cancel(run_id: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run_id", metavar="[RUN]", required=False)
+@options.optional_run_id
 @click.option("--benchmark", help="The revision to score on.  [default: the run's newest]")
 @_wait
 @options.as_json
@@ -103,10 +99,8 @@ def rescore(run_id: str | None, benchmark: str | None, wait: bool, as_json: bool
     views = [
         _waited(made) if wait else made.view() for made in options.connect().rescore(benchmark)
     ]
-    if as_json:
-        print_json({"items": views})
-    elif views:
-        print_runs(views)
+    if views or as_json:
+        print_runs(views, as_json)
     else:
         say(f"{benchmark} has nothing left to rescore.")
     for view in views if wait else ():
@@ -154,6 +148,8 @@ def tiles(
         print_json({"items": found})
     else:
         print_tiles(found, sort, columns)
+        if sort and found:
+            say(f"\nThe maps of {found[0].id}: {options.links().tile(run_id, found[0].id)}")
 
 
 def _report(handle: "Run", wait: bool, as_json: bool) -> None:
@@ -188,3 +184,4 @@ def _print(view: "RunView", as_json: bool) -> None:
         print_json(view)
     else:
         print_run(view)
+        say(f"\nIts page: {options.links().run(view.id)}")

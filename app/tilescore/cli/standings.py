@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tilescore.cli import options
-from tilescore.cli.terminal import print_json, say
+from tilescore.cli.terminal import print_json, say, write_file
 from tilescore.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def leaderboard(
 
 
 @click.command()
-@click.argument("run_id", metavar="[RUN]", required=False)
+@options.optional_run_id
 @click.option("--benchmark", help="Export this leaderboard, not a run's tiles.")
 @_sort
 @options.tags
@@ -64,7 +64,7 @@ def leaderboard(
 @click.option(
     "--output",
     "-o",
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    type=options.output_file,
     help="Write to this file. A name that ends in .json gives JSON.",
 )
 @options.as_json
@@ -88,7 +88,7 @@ def export(
     else:
         raise InvalidInput("Give a RUN alone for its tiles, or else --benchmark for a leaderboard.")
     if output:
-        output.write_bytes(data)
+        write_file(output, data)
         say(f"Wrote {output}.")
     else:
         click.echo(data, nl=False)

@@ -2,17 +2,11 @@
 
 import logging
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import click
-
-if TYPE_CHECKING:
-    from tilescore.verdicts import Interval
-
-UNLIMITED_WIDTH = 10_000
 
 
 def print_json(value: object) -> None:
@@ -20,6 +14,20 @@ def print_json(value: object) -> None:
     from pydantic_core import to_json
 
     click.echo(to_json(value, indent=2))
+
+
+def print_result(result: object, as_json: bool, sentence: str) -> None:
+    """Print a result as JSON, or the sentence that sums it up."""
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(sentence)
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Write a result, making its folder if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
 
 
 def say(message: str) -> None:
@@ -45,46 +53,6 @@ def showing_log() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
-
-
-def span(interval: "Interval | None") -> str | None:
-    """An interval as a table's cell."""
-    return f"{_cell(interval.low)} to {_cell(interval.high)}" if interval else None
-
-
-def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], numeric: Collection[str] = ()
-) -> None:
-    """Print a table whose cells are plain text. Numbers are never cut short to make it fit."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for name in header:
-        if name in numeric:
-            table.add_column(Text(name), justify="right", no_wrap=True)
-        else:
-            table.add_column(Text(name), overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(_cell(value)) for value in row))
-    console = Console(width=None if sys.stdout.isatty() else UNLIMITED_WIDTH)
-    least = console.measure(table, options=console.options.update_width(UNLIMITED_WIDTH)).minimum
-    console.width = max(console.width, least)
-    with console.capture() as captured:
-        console.print(table)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:#.4g}".rstrip(".")
-    if isinstance(value, datetime):
-        return f"{value.astimezone():%Y-%m-%d %H:%M}"
-    return str(value)
 
 
 @contextmanager

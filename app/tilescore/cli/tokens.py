@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tilescore.cli import options
-from tilescore.cli.terminal import print_json, print_table, say
+from tilescore.cli.tables import print_list
+from tilescore.cli.terminal import print_result, say
 
 if TYPE_CHECKING:
     from tilescore.views import Scope
@@ -28,29 +29,25 @@ def token() -> None:
 def create(name: str, scope: "Scope", as_json: bool) -> None:
     """Create a token and print its secret."""
     made = options.connect().create_token(name, scope)
-    if as_json:
-        print_json(made)
-    else:
-        say(f"Token {made.id}, of scope {scope}. Keep it now: it is not shown again.")
-        click.echo(made.token)
+    say(f"Token {made.id}, of scope {scope}. Keep it now: it is not shown again.")
+    print_result(made, as_json, made.token)
 
 
 @token.command("list")
 @options.as_json
 def list_tokens(as_json: bool) -> None:
     """List the tokens, without their secrets."""
-    found = options.connect().tokens()
-    if as_json:
-        print_json({"items": found})
-    else:
-        print_table(
-            ["id", "name", "scope", "created", "revoked"],
-            (
-                [t.id, t.name, t.scope, t.created_at.date(), t.revoked_at and t.revoked_at.date()]
-                for t in found
-            ),
-            numeric=["id"],
-        )
+    print_list(
+        options.connect().tokens(),
+        as_json,
+        {
+            "id": lambda t: t.id,
+            "name": lambda t: t.name,
+            "scope": lambda t: t.scope,
+            "created": lambda t: t.created_at,
+            "revoked": lambda t: t.revoked_at,
+        },
+    )
 
 
 @token.command()
@@ -59,7 +56,4 @@ def list_tokens(as_json: bool) -> None:
 def revoke(token_id: int, as_json: bool) -> None:
     """Make a token useless. `token list` shows the ids."""
     revoked = options.connect().revoke_token(token_id)
-    if as_json:
-        print_json(revoked)
-    else:
-        click.echo(f"Revoked token {revoked.id}, {revoked.name}.")
+    print_result(revoked, as_json, f"Revoked token {revoked.id}, {revoked.name}.")

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tilescore.cli import options
-from tilescore.cli.terminal import print_json, print_table, say
+from tilescore.cli.tables import print_list
+from tilescore.cli.terminal import print_result, say
 
 if TYPE_CHECKING:
     from tilescore.views import Event
@@ -31,37 +32,43 @@ def webhook() -> None:
 def create(url: str, events: "tuple[Event, ...]", as_json: bool) -> None:
     """Register a URL, and print the secret that signs its deliveries."""
     made = options.connect().create_webhook(url, events or None)
-    if as_json:
-        print_json(made)
-    else:
-        say(f"Webhook {made.id}. Give its receiver this secret now: it is not shown again.")
-        click.echo(made.secret)
+    say(f"Webhook {made.id}. Give its receiver this secret now: it is not shown again.")
+    print_result(made, as_json, made.secret)
 
 
 @webhook.command("list")
 @options.as_json
 def list_webhooks(as_json: bool) -> None:
     """List the webhooks, without their secrets."""
-    found = options.connect().webhooks()
-    if as_json:
-        print_json({"items": found})
-    else:
-        rows = ([own.id, own.url, ", ".join(own.events), own.created_at] for own in found)
-        print_table(["id", "url", "events", "created"], rows, numeric=["id"])
+    print_list(
+        options.connect().webhooks(),
+        as_json,
+        {
+            "id": lambda w: w.id,
+            "url": lambda w: w.url,
+            "events": lambda w: ", ".join(w.events),
+            "created": lambda w: w.created_at,
+        },
+    )
 
 
 @webhook.command()
 @_webhook_id
-@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many.")
+@options.newest
 @options.as_json
 def deliveries(webhook_id: int, limit: int, as_json: bool) -> None:
     """Show what became of a webhook's events, newest first."""
-    found = options.connect().deliveries(webhook_id, limit=limit)
-    if as_json:
-        print_json({"items": found})
-    else:
-        rows = ([d.created_at, d.event, d.state, d.attempts, d.outcome] for d in found)
-        print_table(["when", "event", "state", "attempts", "outcome"], rows, numeric=["attempts"])
+    print_list(
+        options.connect().deliveries(webhook_id, limit=limit),
+        as_json,
+        {
+            "when": lambda d: d.created_at,
+            "event": lambda d: d.event,
+            "state": lambda d: d.state,
+            "attempts": lambda d: d.attempts,
+            "outcome": lambda d: d.outcome,
+        },
+    )
 
 
 @webhook.command()

@@ -1,0 +1,85 @@
+"""`tilescore promote` and `tilescore alias`."""
+
+import click
+
+from tilescore.cli import options
+from tilescore.cli.tables import print_list
+from tilescore.cli.terminal import print_result, say
+
+
+@click.command()
+@options.run_id
+@click.argument("alias")
+@click.option(
+    "--expect-current",
+    metavar="RUN|none",
+    help="Refuse unless the alias now means this run. `none`: unless it is new.",
+)
+@options.as_json
+def promote(run_id: str, alias: str, expect_current: str | None, as_json: bool) -> None:
+    """Point an alias, such as production, at a run."""
+    moved = options.connect().get_run(run_id).promote(alias, expect_current=expect_current)
+    sentence = f"{alias} is run {moved.run}: {moved.model} {moved.version} on {moved.benchmark}."
+    print_result(moved, as_json, sentence)
+
+
+@click.group("alias")
+def group() -> None:
+    """List and delete aliases. `promote` moves them."""
+
+
+@group.command("list")
+@click.argument("benchmark")
+@options.as_json
+def list_aliases(benchmark: str, as_json: bool) -> None:
+    """List a benchmark's aliases."""
+    print_list(
+        options.connect().aliases(benchmark),
+        as_json,
+        {
+            "alias": lambda a: a.alias,
+            "run": lambda a: a.run,
+            "benchmark": lambda a: a.benchmark,
+            "model": lambda a: a.model,
+            "version": lambda a: a.version,
+            "promoted": lambda a: a.promoted_at,
+        },
+    )
+
+
+@group.command()
+@click.argument("benchmark")
+@click.argument("alias")
+@options.as_json
+def current(benchmark: str, alias: str, as_json: bool) -> None:
+    """Print an alias's run, or `none`, for --expect-current."""
+    found = next((own for own in options.connect().aliases(benchmark) if own.alias == alias), None)
+    print_result(found, as_json, found.run if found else "none")
+
+
+@group.command()
+@click.argument("benchmark")
+@click.argument("alias")
+@options.as_json
+def history(benchmark: str, alias: str, as_json: bool) -> None:
+    """List every promotion to an alias, newest first."""
+    print_list(
+        options.connect().alias_history(benchmark, alias),
+        as_json,
+        {
+            "when": lambda m: m.at,
+            "run": lambda m: m.run or "(deleted)",
+            "model": lambda m: m.model,
+            "version": lambda m: m.version,
+            "by": lambda m: m.by,
+        },
+    )
+
+
+@group.command()
+@click.argument("benchmark")
+@click.argument("alias")
+def delete(benchmark: str, alias: str) -> None:
+    """Make an alias mean nothing. Its history stays."""
+    options.connect().delete_alias(benchmark, alias)
+    say(f"Deleted the alias {alias}.")
