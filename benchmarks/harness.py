@@ -30,6 +30,30 @@ def interleaved(jobs, inputs):
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
+def unit():
+    """The seconds of one SSIM call, now."""
+    return interleaved({"unit": ssim_call}, range(12))["unit"]
+
+
+def once(job):
+    """A long job's seconds, and the same in the SSIM calls of just before and after it."""
+    before, start = unit(), time.perf_counter()
+    job()
+    seconds = time.perf_counter() - start
+    return seconds, seconds / statistics.fmean([before, unit()])
+
+
+def head(*columns):
+    """Begin a Markdown table."""
+    print()
+    row(*columns)
+    print("|---" * len(columns) + "|")
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
 def fractal(rng, shape, beta=3.5):
     """A surface of unit spread whose power falls as frequency ** -beta."""
     frequency = np.hypot(np.fft.fftfreq(shape[0])[:, None], np.fft.rfftfreq(shape[1]))

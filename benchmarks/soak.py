@@ -3,44 +3,29 @@
     python -m benchmarks.soak [--deployment embedded] [--storage s3] [--tiles N] [--seed N]
 
 It fails unless each tile has had one result written, every run's summary equals offline scoring,
-and memory stays flat over a second pass, in which nothing is killed. That pass also gives each
-part's cost for a tile; `--kills 0 --size 512` measures just that.
+and memory stays flat over a second pass, in which nothing is killed.
 """
 
 import argparse
-import os
 import random
-import re
 import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 from sqlalchemy import func, select
 
 import tilescore
-from benchmarks.harness import terrain
+from benchmarks.tiles import PROTOCOL, Tiles
 from tests.service import servers
 from tests.service.rig import rig as new_rig
 
-PROTOCOL, SETTINGS = "terrain-affine", {"pixel_size": 1.0}
 PATIENCE = 600
 GROWTH_MIB = 20
 """Between the first quarter of the calm pass and its last upload, in any process."""
-
-
-def write_tiles(folder, count, size):
-    rng = np.random.default_rng(0)
-    layers = dict(zip(("prediction", "reference", "ortho"), terrain(rng, size), strict=True))
-    for layer, values in layers.items():
-        (folder / layer).mkdir(parents=True)
-        for index in range(count):
-            noise = rng.random(values.shape, np.float32) / 100 if layer != "ortho" else 0
-            np.save(folder / layer / f"t{index}.npy", values + noise)
 
 
 def upload(rig, run_id, files):
@@ -64,30 +49,6 @@ def strike(rig, rng):
     return part
 
 
-def memory(rig):
-    """Resident MiB of the API and of the largest scoring process."""
-
-    def resident(pid):
-        return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
-
-    return resident(rig.processes["api"].pid), max(map(resident, servers.until(rig.scorers)))
-
-
-def processor_seconds(rig):
-    """What each part has used so far, with its children."""
-
-    def used(pid):
-        with suppress(OSError):
-            ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[11:15]
-            return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-        return 0
-
-    return {
-        part: sum(map(used, [process.pid, *servers.descendants(process.pid)]))
-        for part, process in rig.processes.items()
-    }
-
-
 def one_pass(rig, client, files, uploaders, meanwhile):
     """A whole run. `meanwhile` is called again and again until it is done."""
     run = client.run("soak", model="m", version="1")
@@ -108,17 +69,18 @@ def one_pass(rig, client, files, uploaders, meanwhile):
 
 def main(options, stack):
     folder = Path(stack.enter_context(TemporaryDirectory(prefix="tilescore-soak-")))
-    write_tiles(tiles := folder / "tiles", options.tiles, options.size)
-    files, rng = sorted(tiles.glob("prediction/*")), random.Random(options.seed)
-    offline = tilescore.score(tiles / "prediction", tiles, PROTOCOL, device="cpu", **SETTINGS)
+    tiles = Tiles(folder / "tiles", options.size, options.tiles)
+    files, rng = sorted(tiles.fresh_folder().iterdir()), random.Random(options.seed)
+    offline = tilescore.score(files[0].parent, tiles.references, PROTOCOL, device="cpu")
     settings = {}
     if options.storage == "s3":
         (folder / "s3").mkdir()
         variables, _ = stack.enter_context(servers.s3_server(folder / "s3"))
         settings = {"variables": variables, "storage_url": "s3://rasters"}
     rig = stack.enter_context(new_rig(folder, options.deployment, workers=2, **settings))
+    rig.note_writes()
     client = stack.enter_context(rig.client())
-    client.create_benchmark("soak", tiles, PROTOCOL, SETTINGS)
+    client.create_benchmark("soak", tiles.references, PROTOCOL)
     kills, samples = Counter(), []
 
     def violent(result):
@@ -130,11 +92,11 @@ def main(options, stack):
     def calm(result):
         # Pooling the scores at the end holds every tile's record, which is no leak.
         if wait([result], 1).not_done and client.runs("soak", status="open"):
-            samples.append(memory(rig))
+            samples.append(rig.memory())
 
     faults = []
     for meanwhile in (violent, calm):
-        start, before = time.monotonic(), processor_seconds(rig)
+        start = time.monotonic()
         view = one_pass(rig, client, files, options.uploaders, meanwhile)
         writes = rig.writes(view.id)
         lost, doubled = options.tiles - view.progress.scored, sum(count > 1 for count in writes)
@@ -145,8 +107,6 @@ def main(options, stack):
         )
         faults += [lost, doubled, not same]
     print("killed:", dict(kills))
-    for part, seconds in processor_seconds(rig).items():
-        print(f"{part}: {(seconds - before[part]) / options.tiles * 1e3:.1f} ms of CPU a calm tile")
     if rig.postgres:
         with rig.database.read() as session:
             size = session.scalar(select(func.pg_total_relation_size("predictions")))

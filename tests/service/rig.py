@@ -1,8 +1,12 @@
 """A whole deployment whose parts can be killed and started again. Linux only."""
 
 import os
+import re
 import signal
+import subprocess
+from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import httpx2
 from sqlalchemy import text
@@ -81,11 +85,47 @@ class Rig:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
 
+    def memory(self, field="VmRSS"):
+        """MiB of the API and of the largest scoring process. `VmHWM` is the peak."""
+
+        def mebibytes(pid):
+            status = Path(f"/proc/{pid}/status").read_text()
+            return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
+
+        return mebibytes(self.processes["api"].pid), max(map(mebibytes, until(self.scorers)))
+
+    def processor_seconds(self):
+        """What each part has used so far, with its children. Scoring processes are `worker`."""
+
+        def used(pid):
+            with suppress(OSError):
+                ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[11:15]
+                return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+            return 0
+
+        seconds = Counter()
+        for part, child in self.processes.items():
+            seconds[part] += used(child.pid)
+            seconds["worker" if part == "api" else part] += sum(map(used, descendants(child.pid)))
+        return seconds
+
+    def note_writes(self):
+        """Start the count that `writes` gives."""
+        with self.database.write() as session:
+            session.execute(text("CREATE TABLE written (run_id text, tile_id bigint)"))
+            for statement in _AUDIT[self.database.engine.dialect.name]:
+                session.execute(text(statement))
+
     def writes(self, run):
         """How often each of a run's tiles has had a result written."""
         query = text("SELECT count(*) FROM written WHERE run_id = :run GROUP BY tile_id")
         with self.database.read() as session:
             return session.scalars(query, {"run": run}).all()
+
+    def command(self, *arguments):
+        """Run `tilescore` as a client of this deployment."""
+        env = self.env | {"TILESCORE_URL": self.url, "TILESCORE_TOKEN": TOKEN}
+        subprocess.run([*TILESCORE, *arguments], env=env, check=True, capture_output=True)
 
     def client(self):
         return Client(self.url, TOKEN)
@@ -105,8 +145,4 @@ def rig(folder, deployment, workers=1, variables=None, **settings):
             stack.callback(made.stop, part)
             made.start(part)
         stack.callback(made.database.engine.dispose)
-        with made.database.write() as session:
-            session.execute(text("CREATE TABLE written (run_id text, tile_id bigint)"))
-            for statement in _AUDIT[made.database.engine.dialect.name]:
-                session.execute(text(statement))
         yield made

@@ -46,6 +46,7 @@ def rig(request, tmp_path_factory, truth):
     with new_rig(folder, request.param, **settings) as rig, rig.client() as client:
         metrics = {"metrics": [*PROTOCOL["metrics"], "trouble"]}
         client.create_benchmark("faults", truth, PROTOCOL, metrics)
+        rig.note_writes()
         yield rig
 
 
