@@ -9,9 +9,9 @@ from tilescore.errors import InvalidProtocol, suggestion
 from tilescore.evaluate import layout
 from tilescore.evaluate.files import TileFiles
 from tilescore.evaluate.fitting import align_scenes
+from tilescore.evaluate.parallel import score_all
 from tilescore.evaluate.protocols import for_cutting, read_protocol, with_models
 from tilescore.evaluate.sides import gather
-from tilescore.evaluate.threads import score_all
 from tilescore.evaluate.tiles import load_tile
 from tilescore.results import Report, Summary, TileRecord
 from tilescore.scoring import devices

@@ -1,0 +1,132 @@
+"""Scores many tiles on all cores, with a bound on what is in memory at once.
+
+Small tiles spend much of their time in Python, where threads only take turns, so they need
+processes. Those are forked: a spawned one takes as long to import the kernels as a thousand small
+tiles take to score, and runs the user's script again. Where a fork is not safe, threads serve.
+"""
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from math import prod
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from tilescore.evaluate.files import Cut, TileFiles
+from tilescore.evaluate.tiles import loaders
+from tilescore.results import TileRecord
+from tilescore.scoring.devices import CPU
+from tilescore.scoring.metrics.wrappers import Wrapper
+from tilescore.scoring.registry import built_in
+from tilescore.scoring.suite import Suite
+
+_VALUES_IN_FLIGHT = 2**25
+"""Reference values that all workers together may hold, unless one tile alone has more."""
+_CHUNK_VALUES = 2**20
+_CHUNK_TILES = 64
+_FORK_TILES = 32
+"""A process pays for its start with about this many tiles."""
+_SCENE_THREADS = 4
+"""They take turns at a scene's files, and each that resamples an ortho adds some 70 MB."""
+
+_inherited: tuple[Suite, list[TileFiles]]
+"""In a forked process, its parent's work."""
+
+
+def score_all(suite: Suite, tiles: list[TileFiles]) -> Iterator[list[TileRecord]]:
+    """Records in order, a chunk at a time. Bad input raises."""
+    if suite.device is not CPU or len(tiles) < 2:
+        yield from ([record] for record in _records(suite, tiles))
+        return
+    values = prod(max(tiles, key=_weight).header("reference").shape)
+    workers = min(_cores(), max(_VALUES_IN_FLIGHT // values, 1))
+    if cut := isinstance(tiles[0].layers["reference"], Cut):
+        workers = min(workers, _SCENE_THREADS)
+    processes = min(workers, len(tiles) // _FORK_TILES)
+    longest = min(_CHUNK_TILES, _CHUNK_VALUES // values)
+    pool: Executor
+    with threadpool_limits(1):
+        # Processes would share the read positions of a scene's open files.
+        if processes > 1 and not cut and _may_fork(suite):
+            yield _score(suite, tiles, slice(1))  # Loads the kernels, once for all.
+            context = multiprocessing.get_context("fork")
+            pool = ProcessPoolExecutor(processes, context, _inherit, (suite, tiles))
+            scored = pool.map(_score_inherited, _chunks(1, len(tiles), processes, longest))
+        else:
+            pool = ThreadPoolExecutor(workers, "tilescore-score")
+            scored = pool.map(
+                partial(_score, suite, tiles), _chunks(0, len(tiles), workers, longest)
+            )
+        try:
+            yield from scored
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _records(suite: Suite, tiles: list[TileFiles]) -> Iterator[TileRecord]:
+    return suite.score(load() for _, load in loaders(suite, tiles))
+
+
+def _score(suite: Suite, tiles: list[TileFiles], chunk: slice) -> list[TileRecord]:
+    return list(_records(suite, tiles[chunk]))
+
+
+def _chunks(start: int, stop: int, workers: int, longest: int) -> Iterator[slice]:
+    """Shorter towards the end, so that the workers finish together."""
+    while start < stop:
+        length = max(min((stop - start) // (2 * workers), longest), longest // 8, 1)
+        yield slice(start, start := start + length)
+
+
+def _weight(files: TileFiles) -> int:
+    """Tells the largest tile without opening a file, which is much of a small tile's cost."""
+    if isinstance(reference := files.layers["reference"], Path):
+        with suppress(OSError):
+            return reference.stat().st_size
+    return prod(files.header("reference").shape)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _may_fork(suite: Suite) -> bool:
+    """Another thread's locks would stay held for good, and PyTorch's threads would be missing.
+
+    A plug-in may use anything, so none is forked.
+    """
+    metrics = [scorer.metric for scorer in suite.scorers.values()]
+    metrics += [metric.base.build() for metric in metrics if isinstance(metric, Wrapper)]
+    return (
+        sys.platform == "linux"
+        and threading.active_count() == 1
+        and not multiprocessing.current_process().daemon
+        and set(map(type, metrics)) <= {own for name, own in built_in().items() if name != "lpips"}
+    )
+
+
+def _inherit(suite: Suite, tiles: list[TileFiles]) -> None:
+    global _inherited
+    _inherited = suite, tiles
+    gc.freeze()  # A collection would write to, and so copy, every page of the parent's objects.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent stops its workers.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
+
+
+def _score_inherited(chunk: slice) -> list[TileRecord]:
+    return _score(*_inherited, chunk)
