@@ -81,7 +81,7 @@ def decode(
     ):
         if found is not None:
             holes = found if holes is None else holes | found
-    if _is_scaled(dataset):
+    if header.dtype == "float64" and _is_scaled(dataset):
         values = values.astype(np.float64, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):  # only under holes
             values *= np.reshape(dataset.scales[:bands], (-1, 1, 1))
@@ -89,13 +89,13 @@ def decode(
     return Raster(with_holes(values, holes), header.window(window) if window else header, palette)
 
 
-def interpretation(source: AnySource, kind: str) -> str:
-    """All that a sidecar can change about how a file's pixels are read."""
+def interpretation(source: AnySource, kind: str | None) -> tuple[Header, str]:
+    """All that a sidecar can change about how a file's pixels are read: its header, and more."""
     with opened(source, kind) as dataset:
         header, palette = describe(dataset, source, kind)
         holes = dataset.nodatavals, dataset.mask_flag_enums, dataset.tags().get("NODATA_VALUES")
         colours = None if palette is None else palette.tobytes()
-        return repr((header, holes, dataset.scales, dataset.offsets, colours))
+        return header, repr((holes, dataset.scales, dataset.offsets, colours))
 
 
 def _header(dataset: Dataset, source: AnySource, kind: str | None, palette: Palette) -> Header:

@@ -1,5 +1,6 @@
 """Opens files with GDAL: uploads sealed off from every other file, a user's own with sidecars."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -81,16 +82,19 @@ def guarded(source: AnySource, kind: str | None, name: str) -> Iterator[None]:
 def open_dataset(source: AnySource, kind: str | None, name: str) -> Dataset:
     """A file of format `kind`, or of any that GDAL knows if that is None."""
     crs_key = tiff.inspect(source) if kind == "GeoTIFF" else None
-    if not is_sealed(source) and (
-        any(Path(f"{name}{suffix}").exists() for suffix in (".aux.xml", ".aux"))
-        or any(Path(name).with_suffix(suffix).exists() for suffix in (".aux", ".tab", ".xml"))
-    ):
+    if crs_key and not is_sealed(source) and _has_crs_sidecar(name):
         crs_key = None
     # A TIFF can name any other file as its overviews.
     pinned = {"driver": DRIVERS[kind], "OVERVIEW_LEVEL": "NONE"} if kind else None
     dataset = Dataset(name, **pinned) if pinned else _any_format(name)
     dataset.crs_key = crs_key
     return dataset
+
+
+def _has_crs_sidecar(name: str) -> bool:
+    stem = os.path.splitext(name)[0]  # noqa: PTH122 - `Path` would take longer than GDAL does
+    sidecars = f"{name}.aux.xml", f"{name}.aux", f"{stem}.aux", f"{stem}.tab", f"{stem}.xml"
+    return any(os.access(sidecar, os.F_OK) for sidecar in sidecars)
 
 
 def _any_format(name: str) -> Dataset:

@@ -64,16 +64,16 @@ def portable(path: Path) -> bytes:
 
     That is the file itself, unless its format or its sidecars call for a conversion to GeoTIFF.
     """
-    check_size(read_header(path).shape, b"")
     kind = file_format(path)
     if kind in arrays.FORMATS:
+        check_size(arrays.read_header(path, kind).shape, b"")
         return path.read_bytes()
     from tilescore.rasters import datasets, writing
 
-    if kind:
-        data = path.read_bytes()
-        if datasets.interpretation(data, kind) == datasets.interpretation(path, kind):
-            return data
+    own = datasets.interpretation(path, kind)
+    check_size(own[0].shape, b"")
+    if kind and datasets.interpretation(data := path.read_bytes(), kind) == own:
+        return data
     return writing.to_geotiff(read_raster(path))
 
 
