@@ -85,7 +85,7 @@ class Runner:
         driver = _driver(pixel, columns, summing=key[0])
         # Numba keys its cache on the driver's file alone, and processes that add signatures to one
         # index race. A name for each formula and signature avoids both.
-        facts = repr([key, *_fingerprint(pixel), *_fingerprint(columns)])
+        facts = repr([key, len(example[2]), *_fingerprint(pixel), *_fingerprint(columns)])
         digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
         driver.__qualname__ = f"{pixel.__name__}_{digest}"
         dispatcher = numba.njit(cache=True, nogil=True, pipeline_class=_NoAliasing, **OPTIONS)(
@@ -133,7 +133,7 @@ def _driver(pixel: _Function, columns: _Function | None, summing: bool) -> _Func
                         x = start + step
                         values = pixel(y, x, *own) if columns is None else pixel(y, x, rows, *own)
                         if summing:
-                            sums = _add(sums, values, np.int32(step) >= np.int32(repeated))
+                            sums = _add(sums, values, (part == 0) | (step >= repeated))
                         else:
                             for k in range(len(out)):
                                 out[k][tile, band, y, x] = values[k]

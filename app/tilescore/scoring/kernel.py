@@ -44,6 +44,7 @@ Rows: TypeAlias = tuple[Array, ...]
 PixelFunction: TypeAlias = Callable[..., tuple[Any, ...]]
 
 NAN, ZERO, HALF, ONE, TWO = f32(np.nan), f32(0), f32(0.5), f32(1), f32(2)
+_INFINITY, _LN_2, _ROOT_HALF = f32(np.inf), f32(np.log(2)), f32(0.5**0.5).view(i32)
 
 
 def clip(value: Number, low: Number, high: Number) -> Number:
@@ -59,13 +60,26 @@ def floor(value: Number) -> Number:
     return (whole - 1 if whole > value else whole) if small else f64(value)
 
 
+def log(value: Number) -> Number:
+    """The natural logarithm of a float32, in a form that vectorises. A hole stays a hole."""
+    bits = f32(value).view(i32)
+    exponent = i32(bits - _ROOT_HALF) >> 23
+    mantissa = i32(bits - (exponent << 23)).view(f32)
+    # ln m = 2 artanh t, whose series is short for m from √½ to √2.
+    t = (mantissa - ONE) / (mantissa + ONE)
+    tt = t * t
+    series = TWO + tt * (f32(2 / 3) + tt * (f32(2 / 5) + tt * (f32(2 / 7) + tt * f32(2 / 9))))
+    ordinary = (value > f32(2e-38)) & (value < f32(3e38))
+    return f32(i32(exponent)) * _LN_2 + t * series if ordinary else (value - ONE) * _INFINITY
+
+
 def where_valid(value: Number, other: Number) -> Number:
     """`value`, or a hole where `other` is one."""
     return value if other == other else NAN
 
 
 class Kernel:
-    """A pixel function. Its return annotation, or else `outputs`, gives its outputs' types.
+    """A pixel function. Return annotations give the types, unless `outputs` or `row_types` do.
 
     A separable window takes two functions: `columns` sums down each column, `reach` columns
     further than the shape, and `pixel` gets those `Rows` after its row and column. With `edge`, a
@@ -79,11 +93,14 @@ class Kernel:
         reach: int = 0,
         edge: str | None = None,
         outputs: tuple[type, ...] = (),
+        row_types: tuple[type, ...] = (),
     ) -> None:
         self.pixel, self.columns = pixel, columns
         self.reach, self.edge = reach, edge
         self.outputs = outputs or get_args(pixel.__annotations__["return"])
-        self.row_types = get_args(columns.__annotations__["return"]) if columns else ()
+        self.row_types = row_types or (
+            get_args(columns.__annotations__["return"]) if columns else ()
+        )
         self._runners: dict[Any, Any] = {}
 
     def runner(self, arguments: tuple[Any, ...]) -> Any:

@@ -53,7 +53,7 @@ def padded_index(size: int, margin: int, edge: str) -> Array:
 def _smoother(taps: Taps, edge: str, holes: bool, step: int) -> Kernel:
     size, down = len(taps), tuple(np.convolve(taps, [1 / step] * step).astype(f32))
 
-    def columns(y: int, x: int, z: Array, centre: Number, source_rows: Array) -> tuple[f32, f32]:
+    def columns(y: int, x: int, z: Array, centre: Number, source_rows: Array) -> tuple[f32, ...]:
         total = weight = ZERO
         for k in range(size + step - 1):
             value = z[source_rows[step * y + k], x] - centre
@@ -68,10 +68,11 @@ def _smoother(taps: Taps, edge: str, holes: bool, step: int) -> Kernel:
         total = weight = ZERO
         for k in range(size):
             total += taps[k] * rows[0][x + k]
-            weight += taps[k] * rows[1][x + k]
+            weight += taps[k] * rows[-1][x + k]
         return (total / weight if holes else total,)
 
-    return Kernel(smoothed, columns, size - 1, edge)
+    # Without holes, the weights are not even stored.
+    return Kernel(smoothed, columns, size - 1, edge, row_types=(f32,) * (1 + holes))
 
 
 def ssim7(first: Array, second: Array) -> Pass:

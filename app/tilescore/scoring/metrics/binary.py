@@ -10,7 +10,18 @@ from tilescore.errors import InvalidProtocol
 from tilescore.results import Best
 from tilescore.scoring.arrays import Array, extremes
 from tilescore.scoring.batch import Batch, shared
-from tilescore.scoring.kernel import NAN, ONE, ZERO, Kernel, Number, Pass, clip, f32, where_valid
+from tilescore.scoring.kernel import (
+    NAN,
+    ONE,
+    ZERO,
+    Kernel,
+    Number,
+    Pass,
+    clip,
+    f32,
+    log,
+    where_valid,
+)
 from tilescore.scoring.metric import Metric, Parts, Undefined
 from tilescore.scoring.metrics.base import PassMean
 
@@ -160,20 +171,15 @@ class Mcc(CountRatio):
         return (tp * tn - fp * fn) / math.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))
 
 
+def surprise(likelihood: Number) -> Number:
+    """−ln of the probability given to the truth."""
+    return abs(log(clip(likelihood, LEAST_PROBABILITY, ONE)))
+
+
 @Kernel
-def _likelihood(y: int, x: int, prediction: Array, reference: Array, holds: Number) -> tuple[f32]:
+def _surprises(y: int, x: int, prediction: Array, reference: Array, holds: Number) -> tuple[f32]:
     given = prediction[y, x] if reference[y, x] == ONE else ONE - prediction[y, x]
-    return (clip(given, LEAST_PROBABILITY, ONE) if holds else NAN,)
-
-
-@Kernel
-def _negated(y: int, x: int, values: Array) -> tuple[f32]:
-    return (abs(values[y, x]),)
-
-
-def surprise(batch: Batch, likelihood: Array) -> Pass:
-    """−ln of the probabilities given to the truth, whose array is overwritten."""
-    return _negated(batch.shape, batch.xp.log(likelihood, out=likelihood))
+    return (surprise(given) if holds else NAN,)
 
 
 class BinaryCrossEntropy(PassMean, MaskMetric):
@@ -188,5 +194,4 @@ class BinaryCrossEntropy(PassMean, MaskMetric):
         least, greatest = extremes(batch.prediction)
         # Clipped logits would pass for perfect probabilities.
         holds = (least >= -1e-6) & (greatest <= 1 + 1e-6)
-        [likelihood] = _likelihood(batch.shape, batch.prediction, batch.reference, holds).maps()
-        return surprise(batch, likelihood)
+        return _surprises(batch.shape, batch.prediction, batch.reference, holds)

@@ -13,7 +13,6 @@ from tilescore.scoring.kernel import NAN, ONE, TWO, ZERO, Kernel, Pass, f32, i32
 from tilescore.scoring.metric import Combination, Parts, Undefined
 from tilescore.scoring.metrics.base import PassMean
 from tilescore.scoring.metrics.binary import (
-    LEAST_PROBABILITY,
     NO_PROBABILITIES,
     MaskMetric,
     surprise,
@@ -117,6 +116,11 @@ class PixelAccuracy(PassMean, MaskMetric):
         return _agreement(batch.shape, batch.error)
 
 
+@Kernel
+def _surprises(y: int, x: int, likelihood: Array) -> tuple[f32]:
+    return (surprise(likelihood[y, x]),)
+
+
 class CrossEntropy(PassMean, MaskMetric):
     """Mean −ln of the probability given to the true class. Confident mistakes weigh most."""
 
@@ -138,4 +142,4 @@ class CrossEntropy(PassMean, MaskMetric):
         # Negative values are logits, whose entropy this would get wrong.
         logits = extremes(bands.min(axis=1, keepdims=True) + holes)[0] < 0
         holes = xp.where(per_tile(logits), NAN, holes)
-        return surprise(batch, share.clip(LEAST_PROBABILITY, ONE) + holes)
+        return _surprises(batch.shape, share + holes)

@@ -44,8 +44,8 @@ def _matches(y: int, x: int, rows: Rows, flags: Array) -> tuple[i32, i32, i32, i
     own = flags[y + 2, x + 2]
     # The 13 pixels within a distance of 2.
     near = flags[y + 2, x] | rows[0][x + 1] | rows[1][x + 2] | rows[0][x + 3] | flags[y + 2, x + 4]
-    usable, true, predicted = own >> 2, (own >> 1) & 1, own & 1
-    near_true, near_predicted = (near >> 1) & 1, near & 1
+    usable, true, predicted = own & _USABLE != 0, own & _TRUE != 0, own & _PREDICTED != 0
+    near_true, near_predicted = near & _TRUE != 0, near & _PREDICTED != 0
     return (
         i32(usable),
         i32(predicted),

@@ -10,9 +10,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from tilescore.scoring.arrays import Array
-from tilescore.scoring.batch import Batch, deviations, shared
-from tilescore.scoring.kernel import ZERO, Kernel, Number, Pass, f32
+from tilescore.scoring.arrays import Array, on_host
+from tilescore.scoring.batch import Batch, shared
+from tilescore.scoring.kernel import ZERO, Kernel, Number, Pass, f32, log
 from tilescore.scoring.metric import Parts, Undefined
 from tilescore.scoring.metrics.base import PassMean, PassRootMean
 from tilescore.scoring.selection import percentiles
@@ -67,14 +67,12 @@ def _proportions(
 
 
 @Kernel
-def _ratio(y: int, x: int, prediction: Array, reference: Array, *origin: Number) -> tuple[f32]:
+def _logarithms(
+    y: int, x: int, prediction: Array, reference: Array, centre: Number, *origin: Number
+) -> tuple[f32, f32, f32]:
     u, v = _magnitudes(prediction[y, x], reference[y, x], *origin)
-    return (u / v,)
-
-
-@Kernel
-def _decades(y: int, x: int, log_ratio: Array) -> tuple[f32]:
-    return (abs(log_ratio[y, x]) * _DECADES,)
+    d = log(u / v) - centre
+    return d, abs(d) * _DECADES, d * d
 
 
 @Kernel
@@ -98,8 +96,8 @@ def _proportional_errors(batch: Batch) -> Pass:
 
 @shared
 def _log_errors(batch: Batch) -> Pass:
-    [ratio] = _ratio(batch.shape, batch.prediction, batch.reference, *_origin(batch)).maps()
-    return deviations(batch.shape, batch.xp.log(ratio, out=ratio), ZERO)
+    zero = batch.xp.zeros(1, f32)
+    return _logarithms(batch.shape, batch.prediction, batch.reference, zero, *_origin(batch))
 
 
 class _Proportional(PassMean, SurfaceMetric):
@@ -159,9 +157,10 @@ class Log10(PassMean, SurfaceMetric):
 
     best = "min"
     kinds = ("depth",)
+    output = 1
 
     def over(self, batch: Batch) -> Pass:
-        return _decades(batch.shape, _log_errors(batch).arguments[0])
+        return _log_errors(batch)
 
 
 class Imae(PassMean, SurfaceMetric):
@@ -188,16 +187,15 @@ class SiLog(SurfaceMetric):
     aggregations = ("macro", "micro")
 
     def calculate_score(self, batch: Batch) -> Parts:
-        # Float32 squares about zero would drown a small spread in a large common factor.
-        about_zero = _log_errors(batch)
-        centre = (about_zero.sums[0] / about_zero.count.clip(1, None)).astype(f32)
-        centred = deviations(batch.shape, about_zero.arguments[0], centre)
-        (total, _, square), count = centred.sums, centred.count
-        return {
-            "sum": total + count * centre,
-            "square": square + (2 * total + count * centre) * centre,
-            "count": count,
-        }
+        (total, _, square), count = _log_errors(batch).sums, _log_errors(batch).count
+        # Float32 squares about zero can drown a small spread in a large common factor. A GPU
+        # repeats the pass sooner than it can be asked whether they have.
+        if not on_host(total) or (total * total > 0.75 * count * square).any():
+            centre = (total / count.clip(1, None)).astype(f32)
+            sides = batch.prediction, batch.reference
+            total, _, square = _logarithms(batch.shape, *sides, centre, *_origin(batch)).sums
+            total, square = total + count * centre, square + (2 * total + count * centre) * centre
+        return {"sum": total, "square": square, "count": count}
 
     def finalize(self, sum: float, square: float, count: float) -> float:
         if not count:
