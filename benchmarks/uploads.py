@@ -10,6 +10,7 @@ import argparse
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,6 +22,15 @@ DEPLOYMENTS = ("embedded", "production")
 CONNECTIONS = 4
 RAW_BYTES = 2 << 30
 """Larger runs are sent by the client and the command only, to spare the disk."""
+
+
+@contextmanager
+def deployed(deployment):
+    with (
+        TemporaryDirectory(prefix="tilescore-bench-") as folder,
+        new_rig(Path(folder), deployment, workers=os.cpu_count()) as rig,
+    ):
+        yield rig
 
 
 def put(rig, tiles, name):
@@ -125,10 +135,7 @@ def main(sizes=GRID, counts=None, deployments=DEPLOYMENTS, ways=WAYS):
         with TemporaryDirectory(prefix="tilescore-tiles-") as inputs:
             sets = [Tiles(Path(inputs, str(n)), size, n) for n in counts or GRID[size]]
             for deployment in deployments:
-                with (
-                    TemporaryDirectory(prefix="tilescore-bench-") as folder,
-                    new_rig(Path(folder), deployment, workers=os.cpu_count()) as rig,
-                ):
+                with deployed(deployment) as rig:
                     time_deployment(rig, deployment, sets, ways)
 
 

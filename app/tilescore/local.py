@@ -1,14 +1,32 @@
-"""How a server hands its admin token to the same user's clients on the same machine."""
+"""A server's address, and how it hands its admin token to the same user's local clients."""
 
 import os
+import socket
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from urllib.parse import quote
 
 from platformdirs import user_state_path
 
+from tilescore.errors import InvalidInput
+
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000
+
+
+class PortTaken(InvalidInput):
+    """The address cannot be listened on."""
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """A server's socket; port 0 is any free one. Open it first, so that early clients wait."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise PortTaken(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Try another --port or --host."
+        ) from None
 
 
 def is_loopback(host: str) -> bool:

@@ -18,6 +18,7 @@ from tests.cli.test_cli import PROTOCOL, as_json, invoke, rows
 from tests.service import direct, servers
 from tests.service.releases import REFERENCES, USUAL, WOBBLE, files, receiving
 from tests.service.terrain import unique, write
+from tilescore.local import listen
 from tilescore.service.server import running
 from tilescore.web.app import install
 
@@ -116,7 +117,7 @@ def test_a_gate_that_times_out_gives_no_verdict(tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path, {"gate.yaml": POLICY.encode()}))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 
-    with running(service.settings, "127.0.0.1", 0, workers=0, pages=install) as server:
+    with running(service.settings, listen("127.0.0.1", 0), workers=0, pages=install) as server:
         monkeypatch.setenv("TILESCORE_URL", server.url)
         monkeypatch.setenv("TILESCORE_TOKEN", direct.ADMIN_TOKEN)
         assert "still being scored" in gate(run, "--timeout", "0.2", status=4).stderr

@@ -16,7 +16,7 @@ from tests.service.terrain import (
     write,
 )
 from tilescore import Client, TilescoreError
-from tilescore.client import connection, uploading
+from tilescore.client import connection, outbox, uploading
 from tilescore.errors import InvalidInput, InvalidLayout, NotARaster, ShapeMismatch
 from tilescore.local import save_secret, token_file
 from tilescore.problems import Conflict, MissingTiles, NotFound, Unauthorized, UnknownTile
@@ -45,6 +45,31 @@ def test_a_model_server_streams_arrays_from_one_reused_buffer(client, bench):
     assert view.metrics["rmse"].value == pytest.approx(2)
     assert view.metadata == {"loss": 0.5}
     assert client.leaderboard(bench).items[0].run == run.id
+
+
+def test_a_bad_tile_in_a_batch_is_refused_alone(client, bench):
+    run = client.run(bench, model="m", version=1)
+    arrays = {"a": heights("a", 2), "b": np.ones((3, 3)), "c": heights("c", 2)}
+    batch = [uploading.Layer(tile, "prediction", npy(own)) for tile, own in arrays.items()]
+
+    with pytest.raises(ShapeMismatch, match="tile b"):
+        uploading.put_layers(client._connection, run.id, batch)
+
+    assert run.missing() == ["b"]
+    assert run.view().version == "1"
+
+
+def test_many_quick_puts_each_reach_their_own_tile(client, tmp_path):
+    tiles = [f"é {n}.{'x' * n}" for n in range(120)]
+    made = client.create_benchmark(unique(), write(tmp_path, references(tiles)), PROTOCOL)
+
+    with client.run(made.id, model="m", version="1") as run:
+        for offset, tile in enumerate(tiles):
+            run.put(tile, heights(tile, offset))
+    run.wait(PATIENCE)
+
+    found = {tile.id: tile.scores["bias"] for tile in run.tiles()}
+    assert found == pytest.approx({tile: offset for offset, tile in enumerate(tiles)})
 
 
 def test_the_same_code_resumes_after_a_crash(client, bench):
@@ -123,7 +148,7 @@ def test_a_background_refusal_is_not_lost_at_the_end_of_the_block(client, bench)
 
 def test_long_lists_and_folders_arrive_whole(client, tmp_path, monkeypatch):
     monkeypatch.setattr(connection, "PAGE_SIZE", 3)
-    monkeypatch.setattr(uploading, "BATCH_TILES", 2)
+    monkeypatch.setattr(outbox, "BATCH_TILES", 2)
     offsets = {f"tile {index} é": index for index in range(7)}
     table = {"tiles.csv": "id,scene\ntile 6 é,north\n".encode()}
     made = client.create_benchmark(

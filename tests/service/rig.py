@@ -122,10 +122,11 @@ class Rig:
         with self.database.read() as session:
             return session.scalars(query, {"run": run}).all()
 
-    def command(self, *arguments):
+    def command(self, *arguments, codes=(0,)):
         """Run `tilescore` as a client of this deployment."""
         env = self.env | {"TILESCORE_URL": self.url, "TILESCORE_TOKEN": TOKEN}
-        subprocess.run([*TILESCORE, *arguments], env=env, check=True, capture_output=True)
+        done = subprocess.run([*TILESCORE, *arguments], env=env, capture_output=True, text=True)
+        assert done.returncode in codes, done.stderr
 
     def client(self):
         return Client(self.url, TOKEN)

@@ -54,6 +54,22 @@ def test_streamed_tiles_are_scored_at_once_and_pooled_at_the_end(http, bench):
     )
 
 
+def test_an_archive_of_exact_names_is_taken_whole_or_not_at_all(http, bench):
+    run, good = open_run(http, bench), {f"prediction/{t}": npy(heights(t, 2)) for t in TILES}
+
+    def send(entries):
+        return http.put(f"{run}/tiles", content=zipped(entries))
+
+    refused(send(good | {"prediction/c": npy(np.ones((3, 3)))}), 422, "shape_mismatch", "tile c")
+    refused(send({"prediction/a_pred": good["prediction/a"]}), 404, "unknown_tile")
+    refused(send({"a.npy": good["prediction/a"]}), 422, "invalid_layout", "LAYER/TILE")
+    refused(send({"mask/a": good["prediction/a"]}), 422, "invalid_layout", "mask")
+    assert ok(http.get(run))["progress"]["missing"] == 3
+
+    assert ok(send(good)) == {"tiles": 3}
+    assert finished(http, run)["metrics"]["rmse"]["value"] == pytest.approx(2)
+
+
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_whole_run_fits_in_one_call(http, bench, packed):
     files = predictions({"a": 1, "b": 2, "c": 3})

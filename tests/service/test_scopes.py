@@ -23,6 +23,7 @@ from tests.service.terrain import (
     refused,
     submit,
     unique,
+    zipped,
 )
 
 ADMIN, SUBMIT, READ = {"admin"}, {"submit", "admin"}, {"read", "admin"}
@@ -65,6 +66,7 @@ CALLS = {
     "submit_run": (SUBMIT, SUBMIT, FILES | {"params": {"model": "m", "version": "2"}}),
     "upload_tile": (SUBMIT, SUBMIT, RASTER),
     "upload_tiles": (SUBMIT, SUBMIT, FILES),
+    "upload_archive": (SUBMIT, SUBMIT, {"content": zipped({"prediction/a": RASTER["content"]})}),
     "upload_scene": (SUBMIT, SUBMIT, RASTER),
     "finish_run": (SUBMIT, SUBMIT, {}),
     "rescore_run": (SUBMIT, SUBMIT, {}),

@@ -1,13 +1,12 @@
 """The Celery app. Its one task takes no arguments: the job table says what there is to do."""
 
-import logging
 import time
 from contextlib import ExitStack, suppress
 from functools import cache
 
 from celery.signals import setup_logging, worker_process_init, worker_process_shutdown
 from celery.utils.log import current_process_index
-from sqlalchemy.exc import OperationalError, SQLAlchemyError
+from sqlalchemy.exc import OperationalError
 
 from tilescore.service import presence
 from tilescore.service.context import Service
@@ -16,8 +15,6 @@ from tilescore.service.jobs.broker import TASK, Broker, celery_app
 from tilescore.service.jobs.claims import any_ready
 from tilescore.service.logs import start_logging
 from tilescore.service.settings import Settings
-
-log = logging.getLogger("tilescore.worker")
 
 TURN_SECONDS = 2.0
 """A task claims no more batches after this long, so that a warm shutdown is quick."""
@@ -45,10 +42,10 @@ def _child() -> tuple[Service, presence.Tally]:
     if settings.device == "cuda":
         gpus.take(current_process_index(base=0))
 
-    from tilescore.service.jobs.work import limit_threads
+    from tilescore.service.jobs.work import make_way
 
     start_logging(settings)
-    limit_threads()
+    make_way()
     broker = Broker(settings)
     broker.start()
     service = Service.open(settings, broker)
@@ -58,25 +55,18 @@ def _child() -> tuple[Service, presence.Tally]:
 def work() -> None:
     """Do batches for one turn."""
     # Imported here so that only the children, not Celery's main process, load Numba and GDAL.
-    from tilescore.service.jobs.work import work_once
+    from tilescore.service.jobs.work import work_until
 
     service, tally = _child()
-    calls = 0
+    deadline = time.monotonic() + TURN_SECONDS
 
     def call_another() -> None:
         if any_ready(service):
             service.queue.hint()
 
-    deadline = time.monotonic() + TURN_SECONDS
-    try:
-        while done := work_once(service, claimed=(lambda: None) if calls else call_another):
-            calls += 1
-            tally.tiles += len(done.tile_ids)
-            if time.monotonic() > deadline:
-                return call_another()
-    except SQLAlchemyError as error:
-        log.warning("The database cannot be used; waiting for the next hint: %s", error)
-    return None
+    work_until(service, tally, lambda: time.monotonic() > deadline, call_another)
+    if time.monotonic() > deadline:
+        call_another()
 
 
 setup_logging.connect(lambda **_: start_logging(settings), weak=False)

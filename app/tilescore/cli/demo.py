@@ -1,7 +1,6 @@
 """`tilescore demo`."""
 
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ import click
 
 from tilescore.cli import serving
 from tilescore.cli.terminal import progress_bar, say
-from tilescore.local import DEFAULT_HOST, DEFAULT_PORT
+from tilescore.local import DEFAULT_HOST, DEFAULT_PORT, PortTaken, listen
 
 if TYPE_CHECKING:
     from tilescore.client import Client
@@ -27,7 +26,7 @@ BENCHMARK = "jacksboro"
 def demo(then_exit: bool, data: Path | None, port: int | None) -> None:
     """Score three baselines on real terrain, and keep serving."""
     from tilescore.client import Client
-    from tilescore.service.server import PortTaken, running
+    from tilescore.service.server import running
     from tilescore.service.settings import Settings
     from tilescore.web.app import install
 
@@ -37,14 +36,14 @@ def demo(then_exit: bool, data: Path | None, port: int | None) -> None:
         # Defaults only: variables that name a real deployment must not bring the demo into it.
         settings = Settings.model_construct(data=data or scratch / "data", log_format="text")
         workers = min(serving.cores(), 2)
-        serve = partial(running, settings, DEFAULT_HOST, workers=workers, pages=install)
         try:
             first_choice = port if port is not None else 0 if then_exit else DEFAULT_PORT
-            server = stack.enter_context(serve(first_choice))
+            listener = listen(DEFAULT_HOST, first_choice)
         except PortTaken:
             if port is not None:
                 raise
-            server = stack.enter_context(serve(0))
+            listener = listen(DEFAULT_HOST, 0)
+        server = stack.enter_context(running(settings, listener, workers, install))
         with Client(server.url, server.admin_token) as client:
             _show(client, scratch)
         if not then_exit:

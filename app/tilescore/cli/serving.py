@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tilescore.cli.terminal import say
-from tilescore.local import DEFAULT_HOST, DEFAULT_PORT
+from tilescore.local import DEFAULT_HOST, DEFAULT_PORT, listen
 
 if TYPE_CHECKING:
     from tilescore.service.server import Running
@@ -64,6 +64,8 @@ def serve(data: Path | None, host: str, port: int, workers: int | None) -> None:
     It needs nothing installed: by default it keeps SQLite and its rasters in the data folder, and
     scores in processes of its own. With TILESCORE_BROKER_URL it leaves that to `tilescore worker`.
     """
+    listener = listen(host, port)
+
     from tilescore.service.server import running
     from tilescore.service.settings import Settings
     from tilescore.web.app import install
@@ -72,7 +74,7 @@ def serve(data: Path | None, host: str, port: int, workers: int | None) -> None:
     if workers is None:
         workers = min(cores(), MAX_DEFAULT_WORKERS)
     first_start = not settings.admin_token and not (settings.data / "admin-token").exists()
-    with running(settings, host, port, workers, install) as server:
+    with running(settings, listener, workers, install) as server:
         say(f"Serving {server.url}, with its API described at {server.url}/docs")
         if server.admin_token and not settings.admin_token:
             say(f"The admin token is in {settings.data / 'admin-token'}. Local commands find it.")

@@ -62,7 +62,7 @@ class Client(Standings, Administration):
         benchmark: str,
         *,
         model: str,
-        version: str,
+        version: str | int,
         metadata: Mapping[str, Any] | None = None,
         resume: bool = True,
     ) -> Run:
@@ -70,7 +70,7 @@ class Client(Standings, Administration):
         new = {
             "benchmark": benchmark,
             "model": model,
-            "version": version,
+            "version": str(version) if isinstance(version, int) else version,
             "metadata": dict(metadata or {}),
             "resume": resume,
         }
@@ -85,7 +85,7 @@ class Client(Standings, Administration):
         benchmark: str,
         *,
         model: str,
-        version: str,
+        version: str | int,
         metadata: Mapping[str, Any] | None = None,
         partial: bool = False,
         progress: Progress | None = None,

@@ -20,7 +20,7 @@ from tilescore.views import Page
 Model = TypeVar("Model", bound=BaseModel)
 
 PAGE_SIZE = 1000
-FIRST_CONTACT_SECONDS = 6.0
+FIRST_CONTACT_SECONDS = 3.0
 """Enough for a server that was just started. After that, silence more likely means a wrong URL."""
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 3.0
 _PROXY_ERRORS: dict[int, type[ServiceError]] = {

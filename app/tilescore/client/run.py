@@ -7,9 +7,10 @@ from types import TracebackType
 from typing import Any, Self
 
 from tilescore.client.connection import Connection, route, slice_query
+from tilescore.client.outbox import Outbox
 from tilescore.client.policies import PolicySource, read_policy
 from tilescore.client.scenes import scene_body
-from tilescore.client.uploading import Background, Progress, encode
+from tilescore.client.uploading import Layer, Progress, encode, put_layers
 from tilescore.errors import TilescoreError
 from tilescore.problems import Conflict, StillScoring
 from tilescore.results import TileResult
@@ -36,7 +37,7 @@ class Run:
     def __init__(self, connection: Connection, run_id: str) -> None:
         self.id = run_id
         self._connection = connection
-        self._uploads = Background()
+        self._uploads = Outbox[Layer](lambda layers: put_layers(connection, run_id, layers))
         self._cancelled = False
 
     def __repr__(self) -> str:
@@ -69,10 +70,9 @@ class Run:
 
         A refusal is raised by a later `put`, by `flush`, or when the run finishes.
         """
-        path, data = self._route("tiles", tile_id), encode(raster)
-        self._uploads.start(
-            lambda: self._connection.send("PUT", path, query={"layer": layer}, content=data)
-        )
+        route(tile_id)  # Refuses at once what can be no id.
+        data = encode(raster)
+        self._uploads.add(Layer(str(tile_id), layer, data), len(data))
 
     def put_scene(self, scene: str, raster: Any, *, layer: str = "prediction") -> None:
         """Upload an array or a path of a whole scene, which the server cuts into its tiles."""

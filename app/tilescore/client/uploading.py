@@ -1,44 +1,45 @@
-"""Turning arrays and files into uploads, and sending them in the background."""
+"""Turning arrays and files into uploads, and sending them."""
 
 import io
 import os
 import tarfile
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tilescore.client.connection import Connection
-from tilescore.errors import InvalidInput
+from tilescore.client.connection import Connection, route
+from tilescore.client.outbox import Outbox
+from tilescore.errors import InvalidInput, TilescoreError
+from tilescore.problems import TooManyRequests, Unavailable
 
 Progress = Callable[[int, int], None]
 """Called with the tiles done so far, and their total."""
 
-THREADS = 3
-IN_FLIGHT = 6
-BATCH_BYTES = 8 << 20
-BATCH_TILES = 250
+
+class Layer(NamedTuple):
+    """One raster of a run."""
+
+    tile: str
+    name: str
+    data: bytes
 
 
-class Background:
-    """Runs uploads on a few threads. A caller that gets ahead waits, so memory stays bounded."""
+def put_layers(connection: Connection, run_id: str, layers: list[Layer]) -> None:
+    """Upload rasters with the outcome that each would have alone, in one request if none fails."""
 
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(THREADS, thread_name_prefix="tilescore-upload")
-        self._running: deque[Future[object]] = deque()
+    def refusal(*tile: str, **request: Any) -> TilescoreError | None:
+        try:
+            connection.send("PUT", route("runs", run_id, "tiles", *tile), **request)
+        except (Unavailable, TooManyRequests):
+            raise
+        except TilescoreError as error:
+            return error
+        return None
 
-    def start(self, upload: Callable[[], object]) -> None:
-        """Begin `upload`, and raise the error of any earlier one that has failed."""
-        self._running.append(self._pool.submit(upload))
-        while self._running and (self._running[0].done() or len(self._running) > IN_FLIGHT):
-            self._running.popleft().result()
-
-    def flush(self) -> None:
-        """Wait for every upload, and then raise the first error."""
-        errors = [self._running.popleft().exception() for _ in range(len(self._running))]
-        if error := next(filter(None, errors), None):
+    entries = ((f"{own.name}/{own.tile}", own.data) for own in layers)
+    if len(layers) == 1 or refusal(content=_tar(entries)):
+        alone = [refusal(own.tile, query={"layer": own.name}, content=own.data) for own in layers]
+        for error in filter(None, alone):
             raise error
 
 
@@ -73,39 +74,31 @@ def send_files(
     sent: Callable[[int], None] | None,
 ) -> None:
     """Upload tiles in small archives, so that scoring overlaps and one retry costs little."""
-    background = Background()
 
-    def send(archive: bytes) -> Callable[[], object]:
-        return lambda: connection.send("POST", path, files={"files": ("tiles.tar", archive)})
+    def post(batch: list[dict[str, bytes]]) -> None:
+        archive = _tar(entry for tile in batch for entry in tile.items())
+        connection.send("POST", path, files={"files": ("tiles.tar", archive)})
 
+    outbox = Outbox(post)
     try:
-        for done, archive in _archives(tiles):
-            background.start(send(archive))
+        for done, (tile, layers) in enumerate(tiles, 1):
+            # The server knows a format by its first bytes; the extension only ends the id.
+            files = {f"{layer}/{tile}.tif": encode(source) for layer, source in layers.items()}
+            outbox.add(files, sum(map(len, files.values())))
             if sent:
                 sent(done)
     finally:
-        background.flush()
+        outbox.flush()
 
 
-def _archives(
-    tiles: Iterable[tuple[str, Mapping[str, Path | bytes]]],
-) -> Iterator[tuple[int, bytes]]:
-    """Each archive, after the number of tiles packed so far."""
-    remaining, done = iter(tiles), 0
-    for first in remaining:
-        file = io.BytesIO()
-        with tarfile.open(fileobj=file, mode="w") as archive:
-            for tile, layers in chain([first], islice(remaining, BATCH_TILES - 1)):
-                for layer, source in layers.items():
-                    data = encode(source)
-                    # The server knows a format by its first bytes; the extension only ends the id.
-                    entry = tarfile.TarInfo(f"{layer}/{tile}.tif")
-                    entry.size = len(data)
-                    archive.addfile(entry, io.BytesIO(data))
-                done += 1
-                if file.tell() >= BATCH_BYTES:
-                    break
-        yield done, file.getvalue()
+def _tar(entries: Iterable[tuple[str, bytes]]) -> bytes:
+    """Joined from its blocks, since a `TarFile` would copy each raster several times over."""
+    blocks = []
+    for name, data in entries:
+        header = tarfile.TarInfo(name)
+        header.size = len(data)
+        blocks += [header.tobuf(encoding="utf-8"), data, bytes(-len(data) % tarfile.BLOCKSIZE)]
+    return b"".join([*blocks, bytes(2 * tarfile.BLOCKSIZE)])
 
 
 def counting(progress: Progress | None, total: int) -> Callable[[int], None] | None:

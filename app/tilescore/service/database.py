@@ -45,6 +45,8 @@ _POSTGRESQL = {
     "keepalives_idle": 10,
     "keepalives_interval": 5,
     "tcp_user_timeout": 20_000,
+    # A prepared plan that was made while the job table was empty would go on scanning all of it.
+    "prepare_threshold": None,
 }
 
 
@@ -74,6 +76,9 @@ class Database:
             pool_size=10,
             max_overflow=40,
             pool_pre_ping=not self._sqlite,
+            # Transactions are begun by hand: reads need none, and left to itself SQLite's driver
+            # would begin one only at the first write, which loses updates.
+            isolation_level="AUTOCOMMIT",
             connect_args={"timeout": 60} if self._sqlite else _POSTGRESQL,
         )
         # Threads that queue here wake at once; in SQLite's busy handler they would oversleep.
@@ -88,21 +93,27 @@ class Database:
             yield session
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
-        """A transaction, which is durable once the block ends."""
+    def write(self, *, durable: bool = True) -> Iterator[Session]:
+        """A transaction, which survives a power cut once the block ends.
+
+        One that is not `durable` waits for no disk, and a power cut may undo it, whole, unless a
+        durable one has followed.
+        """
+        if self._sqlite:
+            begin = [f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}", "BEGIN IMMEDIATE"]
+        else:
+            begin = ["BEGIN" if durable else "BEGIN; SET LOCAL synchronous_commit = off"]
         with self._turn, Session(self.engine, expire_on_commit=False) as session, session.begin():
-            if self._sqlite:
-                session.connection().exec_driver_sql("BEGIN IMMEDIATE")
+            for statement in begin:
+                session.connection().exec_driver_sql(statement)
             yield session
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
         """A connection that sees every table as it was at one instant, and holds up no writer."""
         with self.engine.connect() as connection:
-            if self._sqlite:
-                connection.exec_driver_sql("BEGIN")
-            else:
-                connection.execution_options(isolation_level="REPEATABLE READ")
+            level = "" if self._sqlite else "ISOLATION LEVEL REPEATABLE READ"
+            connection.exec_driver_sql(f"BEGIN {level}")
             yield connection
 
     def migrate(self) -> None:
@@ -179,7 +190,5 @@ def chunks(values: Iterable[T], size: int = 1000) -> Iterator[list[T]]:
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
-    # The driver would begin a transaction only at the first write, which loses updates.
-    connection.isolation_level = None
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    for pragma in ("journal_mode = WAL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")

@@ -11,7 +11,6 @@ import uvicorn
 from fastapi import FastAPI
 from sqlalchemy.exc import DBAPIError
 
-from tilescore.errors import InvalidInput
 from tilescore.local import DEFAULT_HOST, save_secret, token_file
 from tilescore.problems import Unavailable
 from tilescore.service.app import create_app
@@ -26,10 +25,6 @@ from tilescore.service.tokens.access import ensure_admin
 from tilescore.service.webhooks.sending import sending
 
 log = logging.getLogger(__name__)
-
-
-class PortTaken(InvalidInput):
-    """The address cannot be listened on."""
 
 
 @dataclass(frozen=True)
@@ -51,14 +46,14 @@ class Running:
 
 @contextmanager
 def running(
-    settings: Settings, host: str, port: int, workers: int, pages: Callable[[FastAPI], None]
+    settings: Settings, listener: socket.socket, workers: int, pages: Callable[[FastAPI], None]
 ) -> Iterator[Running]:
-    """Serve from a background thread while the block runs. Port 0 is any free port.
+    """Serve from a background thread while the block runs.
 
     `pages` adds its routes to the API's.
     """
     with ExitStack() as stack:
-        listener = stack.enter_context(_listen(host, port))
+        stack.enter_context(listener)
         queue = Broker(settings) if settings.broker_url else LocalPool(settings, workers)
         try:
             service = Service.open(settings, queue)
@@ -102,16 +97,6 @@ def running(
         finally:
             server.should_exit = True
             stopped.wait()
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        raise PortTaken(
-            f"Cannot listen on {host}, port {port}: {error.strerror}. Try another --port or --host."
-        ) from None
 
 
 def _url(listener: socket.socket) -> str:

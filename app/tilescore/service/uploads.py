@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import BinaryIO, Literal
+from io import BytesIO
+from typing import BinaryIO, Generic, Literal, TypeVar
+from unicodedata import normalize
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -19,9 +21,10 @@ from tilescore.service.sidecars import refuse_sidecar
 from tilescore.service.storage import freeing
 
 NamedFile = tuple[str, BinaryIO]
+Key = TypeVar("Key")
 
-# How much of an upload is held in memory, so that small rasters share the cost of syncing.
 FLUSH_BYTES = 16 << 20
+"""How much of an upload is held in memory."""
 UNUSED_SECONDS = 600
 """How long the rasters of a refused upload are kept, as a mended one tends to follow."""
 
@@ -68,25 +71,41 @@ def stored_raster(
     service: Service, tile: str, layer: str, data: bytes
 ) -> AbstractContextManager[Upload]:
     """Store a body that is one layer of one tile."""
-    return stored_tiles(service, layer, [(tile, data)])
+    return stored_layers(service, [(tile, layer, data)])
+
+
+def stored_archive(service: Service, archive: bytes) -> AbstractContextManager[Upload]:
+    """Store an archive whose entries are named exactly `LAYER/TILE`."""
+
+    def entries() -> Iterator[tuple[str, str, bytes]]:
+        for name, data in _contents([("", BytesIO(archive))], service.settings):
+            layer, _, tile = normalize("NFC", name).partition("/")
+            if not tile:
+                raise InvalidLayout(
+                    "Send a tar or zip archive whose entries are named LAYER/TILE, such as "
+                    "prediction/t017. To have files paired with tiles by their names, POST them."
+                )
+            yield tile, layer, data
+
+    return stored_layers(service, entries())
 
 
 @contextmanager
-def stored_tiles(
-    service: Service, layer: str, tiles: Iterable[tuple[str, bytes]]
-) -> Iterator[Upload]:
-    """Store one layer of tiles, as they come. All are freed again if the block raises."""
-    upload = Upload()
+def stored_layers(service: Service, layers: Iterable[tuple[str, str, bytes]]) -> Iterator[Upload]:
+    """Store each tile's layer as it comes. All are freed again if the block raises."""
+    upload, writer = Upload(), _Writer[tuple[str, str]](service)
+    found: dict[tuple[str, str], Header] = {}
     try:
-        for tile, data in tiles:
-            header, [digest] = (
-                _header(f"The {layer} of tile {tile}", data),
-                service.store.put([data]),
-            )
-            upload.tiles[tile] = {layer: Stored(digest, header)}
+        for tile, layer, data in layers:
+            if (tile, layer) in found:
+                raise InvalidLayout(f"The {layer} of tile {tile} comes twice. Send it once.")
+            found[tile, layer] = _header(f"The {layer} of tile {tile}", data)
+            writer.add((tile, layer), data)
+        for (tile, layer), digest in writer.flush().items():
+            upload.tiles.setdefault(tile, {})[layer] = Stored(digest, found[tile, layer])
         yield upload
     except Exception:
-        _discard(service, digests_of(upload.tiles))
+        _discard(service, set(writer.digests.values()))
         raise
 
 
@@ -98,13 +117,35 @@ def stored_files(
 
     Only those that are among the upload's tiles when the block ends, without raising, are kept.
     """
-    digests: dict[str, str] = {}
+    writer = _Writer[str](service)
     kept: set[str] = set()
     try:
-        yield (upload := _store_files(service, files, main, digests))
+        yield (upload := _store_files(service, files, main, writer))
         kept = digests_of(upload.tiles)
     finally:
-        _discard(service, set(digests.values()) - kept)
+        _discard(service, set(writer.digests.values()) - kept)
+
+
+class _Writer(Generic[Key]):
+    """Stores rasters some at a time, so that small ones share the wait for the disk."""
+
+    def __init__(self, service: Service) -> None:
+        self.digests: dict[Key, str] = {}
+        self._store = service.store
+        self._pending: dict[Key, bytes] = {}
+        self._bytes = 0
+
+    def add(self, key: Key, data: bytes) -> None:
+        self._pending[key] = data
+        self._bytes += len(data)
+        if self._bytes >= FLUSH_BYTES:
+            self.flush()
+
+    def flush(self) -> dict[Key, str]:
+        stored = self._store.put(list(self._pending.values()))
+        self.digests.update(zip(self._pending, stored, strict=True))
+        self._pending, self._bytes = {}, 0
+        return self.digests
 
 
 def _discard(service: Service, digests: set[str]) -> None:
@@ -118,13 +159,10 @@ def _store_files(
     service: Service,
     files: Iterable[NamedFile],
     main: Literal["prediction", "reference"],
-    digests: dict[str, str],
+    writer: _Writer[str],
 ) -> Upload:
-    """Adds to `digests`, by name, as it stores."""
     upload = Upload()
     found: dict[str, Header | InvalidInput] = {}
-    pending: dict[str, bytes] = {}
-    pending_bytes = 0
     table: dict[str, bytes] = {}
     for name, data in _contents(files, service.settings):
         refuse_sidecar(name, data)
@@ -138,12 +176,8 @@ def _store_files(
             # Only the whole list of names tells a broken raster from a stray file.
             found[name] = error.with_traceback(None)
             continue
-        pending[name] = data
-        pending_bytes += len(data)
-        if pending_bytes >= FLUSH_BYTES:
-            digests |= zip(pending, service.store.put(list(pending.values())), strict=True)
-            pending, pending_bytes = {}, 0
-    digests |= zip(pending, service.store.put(list(pending.values())), strict=True)
+        writer.add(name, data)
+    digests = writer.flush()
 
     for data in table.values():
         upload.metadata = read_table(data)

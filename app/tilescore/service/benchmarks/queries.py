@@ -143,9 +143,10 @@ def named_tiles(session: Session, benchmark: Benchmark, names: list[str]) -> lis
     return tiles
 
 
-def tile_names(session: Session, benchmark: Benchmark) -> list[str]:
-    """The ids of all of the benchmark's tiles."""
-    query = select(Tile.name).where(Tile.benchmark_id == benchmark.id).order_by(Tile.position)
+def tile_names(session: Session, benchmark: Benchmark, among: list[str] | None = None) -> list[str]:
+    """The ids of the benchmark's tiles: all of them in order, or those `among` some names."""
+    query = select(Tile.name).where(Tile.benchmark_id == benchmark.id)
+    query = query.order_by(Tile.position) if among is None else query.where(Tile.name.in_(among))
     return list(session.connection().scalars(query))
 
 

@@ -35,11 +35,11 @@ def tiles(service: Service, caller: Caller, run: Run, format: Format) -> Iterato
     rows = (
         [
             *(tile.id, own.scene, *map(own.tags.get, tags), *map(tile.scores.get, metrics)),
-            *(tile.coverage, tile.scale, tile.shift, tile.error),
+            *(tile.coverage, tile.scale, tile.shift, tile.error, " ".join(tile.warnings)),
         ]
         for tile, own in results
     )
-    return _joined(csv_lines([*header, "coverage", "scale", "shift", "error"], rows))
+    return _joined(csv_lines([*header, "coverage", "scale", "shift", "error", "warnings"], rows))
 
 
 def leaderboard(board: Leaderboard, format: Format) -> Iterator[str]:

@@ -54,8 +54,11 @@ def respond(error: Exception) -> Response:
     if isinstance(error, HTTPException):
         code = _CODES.get(error.status_code, InvalidInput.code)
         detail = error.detail
-        if error.status_code in (404, 405):
-            detail = "No call has this method and path. /docs lists them all."
+        if error.status_code == 404:
+            detail = "No call has this path. /docs lists them all."
+        elif error.status_code == 405:
+            allowed = (error.headers or {}).get("Allow")
+            detail = f"This path takes another method, such as {allowed}. /docs lists the calls."
         return _problem(error.status_code, code, detail, error.headers)
     known = _translate(error)
     status = status_of(known)

@@ -1,29 +1,23 @@
 """One worker of a `LocalPool`. Its input is a line of settings, then a byte for each hint."""
 
-import logging
 import os
 import signal
 import sys
 from threading import Event, Thread
 from typing import NoReturn
 
-from sqlalchemy.exc import SQLAlchemyError
-
 from tilescore.service import presence
 from tilescore.service.context import Service
-from tilescore.service.jobs.claims import any_ready
-from tilescore.service.jobs.work import limit_threads, work_once
+from tilescore.service.jobs.work import make_way, work_until
 from tilescore.service.logs import start_logging
 from tilescore.service.settings import Settings
-
-log = logging.getLogger("tilescore.worker")
 
 
 def main() -> NoReturn:
     """Work until told to stop, or until the server is gone."""
     service = Service.open(Settings.model_validate_json(sys.stdin.buffer.readline()))
     start_logging(service.settings)
-    limit_threads()
+    make_way()
     hinted, stopping = Event(), Event()
 
     def listen() -> None:
@@ -36,14 +30,9 @@ def main() -> NoReturn:
     hinted.set()
     with presence.announced(service, "worker") as tally:
         while not stopping.is_set():
-            if not hinted.wait(0.1):
-                continue
-            hinted.clear()
-            try:
-                while not stopping.is_set() and any_ready(service) and (done := work_once(service)):
-                    tally.tiles += len(done.tile_ids)
-            except SQLAlchemyError as error:
-                log.warning("The database cannot be used; waiting for the next hint: %s", error)
+            if hinted.wait(0.1):
+                hinted.clear()
+                work_until(service, tally, stopping.is_set)
     os._exit(0)  # Everything is committed, and tearing down Numba takes half a second.
 
 

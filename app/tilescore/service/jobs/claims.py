@@ -88,7 +88,7 @@ def any_ready(service: Service) -> bool:
 
 def claim(service: Service) -> Claim | None:
     """Take a batch from the run that has gone longest without one, so a huge run starves none."""
-    with service.database.write() as session:
+    with service.database.write(durable=False) as session:
         for run_id, stage in session.connection().execute(_NEXT_RUNS).all():
             if taken := _take(session, run_id, stage, service.settings.lease_seconds):
                 return taken

@@ -66,7 +66,7 @@ class LocalPool:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             bufsize=0,
-            start_new_session=True,  # Ctrl-C is for the server, which then stops its workers.
+            process_group=0,  # Ctrl-C is for the server, which then stops its workers.
         )
         _input(worker).write(self._settings.encode() + b"\n")
         os.set_blocking(_input(worker).fileno(), False)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from threadpoolctl import threadpool_limits
 
 from tilescore.evaluate.fitting import align_scene, with_alignment
@@ -23,6 +23,7 @@ from tilescore.service.context import Service
 from tilescore.service.jobs import claims
 from tilescore.service.jobs.claims import Claim
 from tilescore.service.jobs.waiting import NO_STORAGE
+from tilescore.service.presence import Tally
 from tilescore.service.repeat import repeating
 from tilescore.service.runs import files, queries, recording, scenes
 from tilescore.service.tables import JobKind
@@ -30,11 +31,30 @@ from tilescore.service.tables import JobKind
 log = logging.getLogger(__name__)
 
 STANDARD_ERROR = 2
+NICENESS = 5
 
 
-def limit_threads() -> None:
-    """Hold the numerical libraries to one thread: each core has a worker of its own."""
+def make_way() -> None:
+    """Keep this process to one core, and behind any API that shares it.
+
+    Answers then stay quick under load, and tiles gather into batches, which cost less.
+    """
     threadpool_limits(1)
+    os.nice(NICENESS)
+
+
+def work_until(
+    service: Service,
+    tally: Tally,
+    stop: Callable[[], bool],
+    claimed: Callable[[], None] = lambda: None,
+) -> None:
+    """Do batches until `stop()`, or until none is ready."""
+    try:
+        while not stop() and claims.any_ready(service) and (done := work_once(service, claimed)):
+            tally.tiles += len(done.tile_ids)
+    except SQLAlchemyError as error:
+        log.warning("The database cannot be used; waiting for the next hint: %s", error)
 
 
 def work_once(service: Service, claimed: Callable[[], None] = lambda: None) -> Claim | None:
@@ -76,7 +96,8 @@ def _score(service: Service, claim: Claim) -> None:
             "Give the server and its workers the same release, and rescore the run."
         )
         records = {name: TileRecord(id=name, error=reason) for name in names.values()}
-    with service.database.write() as session:
+    # If a power cut undoes this, the jobs are back with it.
+    with service.database.write(durable=False) as session:
         run = queries.find(session, run.id, lock=True)
         held = claims.complete(session, claim)
         recording.record_tiles(session, run, {t: records[names[t]] for t in names if t in held})

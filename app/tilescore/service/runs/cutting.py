@@ -13,7 +13,7 @@ from tilescore.service.context import Service
 from tilescore.service.runs import predictions
 from tilescore.service.tables import Run, Tile
 from tilescore.service.tokens.access import Caller
-from tilescore.service.uploads import stored_tiles
+from tilescore.service.uploads import stored_layers
 from tilescore.views import Receipt
 
 
@@ -44,7 +44,7 @@ def upload(
     places = {tile.name: (tile.layers["reference"].header, tile.metadata) for tile in tiles}
     pieces = cut_prediction(protocol, SceneFile(path, sealed=True), places, layer)
     try:
-        with stored_tiles(service, layer, pieces) as cut:
+        with stored_layers(service, ((tile, layer, data) for tile, data in pieces)) as cut:
             return predictions.upload(service, caller, run.id, cut.tiles)
     except GridMismatch:
         if not disclosure.is_withheld(caller, run.benchmark):

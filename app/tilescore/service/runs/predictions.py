@@ -52,7 +52,12 @@ def paired(
     """
     allowed = _allowed_layers(benchmark)
     with service.database.read() as session:
-        names = benchmarks.tile_names(session, benchmark)
+        # All the names, for each request of a large run, would cost the square of its size.
+        names = [
+            n for some in chunks(tiles) for n in benchmarks.tile_names(session, benchmark, some)
+        ]
+        if len(names) < len(tiles):
+            names = benchmarks.tile_names(session, benchmark)
     return {
         name: {layer: raster for layer, raster in tiles[given].items() if layer in allowed}
         for given, name in pair(list(tiles), names).items()

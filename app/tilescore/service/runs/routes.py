@@ -32,7 +32,7 @@ from tilescore.service.requests import Label, NewRun
 from tilescore.service.runs import cutting, ending, lifecycle, predictions, queries, rescoring
 from tilescore.service.tables import Benchmark, Run
 from tilescore.service.tokens.access import Caller
-from tilescore.service.uploads import Layers, NamedFile, stored_files, stored_raster
+from tilescore.service.uploads import Layers, NamedFile, stored_archive, stored_files, stored_raster
 from tilescore.views import MissingTile, Page, Receipt, RunStatus, RunView
 
 submitting = APIRouter(tags=["Submitting"], dependencies=[SUBMIT])
@@ -118,11 +118,29 @@ async def upload_tile(
     return await run_in_threadpool(take, await read_raster(request, service))
 
 
+@submitting.put(
+    "/runs/{run}/tiles", status_code=202, dependencies=[ROOM], openapi_extra=RASTER_BODY
+)
+async def upload_archive(
+    service: Served, caller: Calling, own: OwnRun, request: Request
+) -> Receipt:
+    """Many tiles in one call, as a tar or zip whose entries are named exactly `LAYER/TILE`.
+
+    If any is refused, none is taken.
+    """
+
+    def take(archive: bytes) -> Receipt:
+        with stored_archive(service, archive) as upload:
+            return predictions.upload(service, caller, own.id, upload.tiles)
+
+    return await run_in_threadpool(take, await read_raster(request, service))
+
+
 @submitting.post(
     "/runs/{run}/tiles", status_code=202, dependencies=[ROOM], openapi_extra=FILES_BODY
 )
 async def upload_tiles(service: Served, caller: Calling, own: OwnRun, request: Request) -> Receipt:
-    """Many tiles in one call. If any is refused, none is taken."""
+    """Many files in one call, paired with tiles by name. If any is refused, none is taken."""
 
     def take(files: list[NamedFile]) -> Receipt:
         with _stored_tiles(service, own.benchmark, files) as tiles:

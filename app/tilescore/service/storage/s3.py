@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
 from hashlib import sha256
@@ -11,9 +10,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from tilescore.errors import InvalidInput
-
-THREADS = 16
-"""A request to S3 is mostly waiting, so a batch's rasters travel together."""
+from tilescore.service.storage.store import together
 
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
@@ -40,13 +37,12 @@ class BucketStore:
             raise InvalidInput(
                 f"TILESCORE_STORAGE_URL or an AWS_ variable cannot be used: {_gist(error)}"
             ) from None
-        self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="s3")
 
     def put(self, blobs: Sequence[bytes]) -> list[str]:
-        return list((self._threads.map if len(blobs) > 1 else map)(self._put, blobs))
+        return together(self._put, blobs)
 
     def get(self, digests: Sequence[str]) -> Iterator[bytes]:
-        return self._threads.map(self._get, digests)
+        return iter(together(self._get, digests))
 
     def has(self, digest: str) -> bool:
         try:

@@ -2,18 +2,23 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 from uuid import uuid4
 
 from tilescore.errors import InvalidInput
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 PARTIAL_SECONDS = 86_400
+_THREADS = ThreadPoolExecutor(16, thread_name_prefix="store")
 
 
 class Store(Protocol):
@@ -67,13 +72,9 @@ class FolderStore:
         sync_folder(self.root.parent)
 
     def put(self, blobs: Sequence[bytes]) -> list[str]:
-        digests = [sha256(blob).hexdigest() for blob in blobs]
-        for digest, blob in zip(digests, blobs, strict=True):
-            if not (path := self._path(digest)).exists():
-                self._write(path, blob)
+        digests = together(self._put, blobs)
         # Also for blobs that were there: another process may have yet to sync their names.
-        for prefix in {digest[:2] for digest in digests}:
-            sync_folder(self.root / prefix)
+        together(sync_folder, [self.root / prefix for prefix in {own[:2] for own in digests}])
         return digests
 
     def get(self, digests: Sequence[str]) -> Iterator[bytes]:
@@ -100,8 +101,11 @@ class FolderStore:
     def _path(self, digest: str) -> Path:
         return self.root / digest[:2] / digest
 
-    def _write(self, path: Path, blob: bytes) -> None:
+    def _put(self, blob: bytes) -> str:
         """A file gets its name only once it is whole, so a name is always to be trusted."""
+        digest = sha256(blob).hexdigest()
+        if (path := self._path(digest)).exists():
+            return digest
         partial = self.incoming / uuid4().hex
         try:
             with partial.open("wb") as file:
@@ -112,6 +116,12 @@ class FolderStore:
         except OSError:
             partial.unlink(missing_ok=True)
             raise
+        return digest
+
+
+def together(call: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Each item's result. Disks and buckets make a caller wait, and many can wait at once."""
+    return list((_THREADS.map if len(items) > 1 else map)(call, items))
 
 
 def sync_folder(folder: Path) -> None:
