@@ -8,12 +8,13 @@ tilescore-gate:
     MODEL: depthfm
     PREDICTIONS: predictions/
     POLICY: gate.yaml
+    GATE_OPTIONS: ""  # --allow-no-baseline, in the pipeline of the first release only
   before_script:
     - pip install --quiet "$TILESCORE_PACKAGE"
   script:
     - run=$(tilescore submit "$PREDICTIONS" --benchmark "$BENCHMARK" --model "$MODEL" --version "$CI_COMMIT_SHORT_SHA" --id)
     - current=$(tilescore alias current "$BENCHMARK" production)
-    - tilescore gate "$run" --policy "$POLICY" --junit gate.xml --markdown gate.md
+    - tilescore gate "$run" --policy "$POLICY" --junit gate.xml --markdown gate.md $GATE_OPTIONS
     # Promoting takes an admin's token. Keep it in a protected variable, which other branches lack.
     - |
       if [ "${CI_COMMIT_BRANCH:-}" = "$CI_DEFAULT_BRANCH" ]; then

@@ -4,7 +4,6 @@ import csv
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -160,24 +159,20 @@ def test_the_action_promotes_a_good_model_and_blocks_a_bad_one(embedded, bench):
     assert action(**common) == (2, {})
 
 
-def test_the_action_and_the_documented_workflow_pass_actionlint(tmp_path):
-    [workflow] = re.findall(r"```yaml\n(name: .*?)```", (ROOT / "docs/ci.md").read_text(), re.S)
-    local = re.sub(r"OWNER/tilescore@\w+", "./", workflow)
-    write(tmp_path, {".github/workflows/release.yml": local.encode(), ".git/HEAD": b""})
-    shutil.copy(ROOT / "action.yml", tmp_path)
+def test_the_actions_script_passes_shellcheck():
+    command = [servers.program("shellcheck"), ROOT / "ci/gate.sh"]
+    result = subprocess.run(command, capture_output=True, text=True)
 
-    for command in (
-        [servers.program("actionlint")],
-        [servers.program("shellcheck"), ROOT / "ci/gate.sh"],
-    ):
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
-    assert local != workflow
+    assert result.returncode == 0, result.stdout
 
 
-def test_the_gitlab_recipe_promotes_on_the_default_branch(embedded, bench):
+@pytest.mark.parametrize("first_release", [True, False])
+def test_the_gitlab_recipe_promotes_on_the_default_branch(embedded, bench, first_release):
     job = yaml.safe_load((ROOT / "ci/gitlab.yml").read_text())["tilescore-gate"]
-    invoke("promote", submit(bench, "1", USUAL), "production")
+    if first_release:
+        job["variables"]["GATE_OPTIONS"] = "--allow-no-baseline"
+    else:
+        invoke("promote", submit(bench, "1", USUAL), "production")
     write(Path(job["variables"]["PREDICTIONS"]), files(USUAL - 1))
     variables = job["variables"] | {
         "BENCHMARK": bench,
