@@ -49,7 +49,7 @@ def records_of(rng, suite, ids, parts_of):
     scorer = next(iter(suite.scorers.values()))
     for tile_id in ids:
         parts = parts_of(rng)
-        scores, parts = (dict.fromkeys(suite.scorers, x) for x in (scorer.score([parts]), parts))
+        scores, parts = (dict.fromkeys(suite.scorers, x) for x in (scorer.score(parts), parts))
         yield TileRecord(id=tile_id, coverage=1, scores=scores, parts=parts)
 
 

@@ -94,3 +94,19 @@ def test_one_kind_of_warning_is_given_once():
     assert len(summary.warnings) == 1
     assert summary.warnings[0].endswith("Likewise in 2 tiles (t1, t2).")
     assert summary.unranked is None
+
+
+def test_a_long_run_is_pooled_in_one_pass_and_in_any_order():
+    rng, own = np.random.default_rng(0), suite("segmentation", metrics=["miou", "pixel_accuracy"])
+    sides = rng.integers(0, 3, (2, 300, 4, 4)) + np.arange(300)[:, None, None] % 5
+    tiles = [
+        tile(str(k), prediction=p, reference=g) for k, (p, g) in enumerate(zip(*sides, strict=True))
+    ]
+    records = list(own.score(tiles))
+
+    summary = own.summarize(iter(records))
+
+    assert summary == own.summarize(records[k] for k in rng.permutation(300))
+    assert summary.metrics["pixel_accuracy"].value == np.mean(sides[0] == sides[1])
+    hits, either = ((join(*(sides == 3))).sum() for join in (np.logical_and, np.logical_or))
+    assert summary.metrics["miou"].per_class["3"] == hits / either

@@ -46,6 +46,18 @@ class LargeShare(Metric):
         return histogram[1] / histogram.sum()
 
 
+class RootOfMean(Metric):
+    """A bare score, which pools as a mean."""
+
+    best = "min"
+
+    def calculate_score(self, prediction: Array, reference: Array):
+        return ((prediction - reference) ** 2).mean((1, 2, 3))
+
+    def finalize(self, score):
+        return score**0.5
+
+
 def heights(rng):
     references = [rng.normal(50, 9, (8, 8 + 4 * (k % 3))) for k in range(TILES)]
     return [g + rng.normal(0, rng.uniform(1, 3), g.shape) for g in references], references
@@ -94,6 +106,7 @@ STRETCHED = SCENES / (SCENES - 1)
         ("terrain-metric", [micro("rmse")], named_bands, 1),
         ("terrain-metric", WEIGHTED, heights, 1),
         ("terrain-metric", [LargeShare], heights, 1),
+        ("terrain-metric", [RootOfMean], heights, 1),
         ("terrain-metric", [MedianError], heights, STRETCHED),
         ("terrain-metric", [ErrorRange], heights, STRETCHED),
         ("segmentation", ["miou"], labels, 1),

@@ -88,12 +88,22 @@ class Runner:
         facts = repr([key, len(example[2]), *_fingerprint(pixel), *_fingerprint(columns)])
         digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
         driver.__qualname__ = f"{pixel.__name__}_{digest}"
-        dispatcher = numba.njit(cache=True, nogil=True, pipeline_class=_NoAliasing, **OPTIONS)(
-            driver
-        )
+        dispatcher = cached(driver, pipeline_class=_NoAliasing, **OPTIONS)
         with numba.core.event.install_listener("numba:compile", _Announcer()):
             compiled: _Function = dispatcher.compile(tuple(map(_type_of, example)))
         return compiled
+
+
+def cached(function: _Function, **options: Any) -> Any:
+    """`function` compiled on its first call, and kept on disk if a folder can be written."""
+    dispatcher = numba.njit(nogil=True, **options)(function)
+    try:
+        dispatcher.enable_caching()
+    except RuntimeError:
+        _log_once(
+            logging.WARNING, "No folder for compiled kernels is writable. Set NUMBA_CACHE_DIR."
+        )
+    return dispatcher
 
 
 @lru_cache(maxsize=256)
@@ -214,15 +224,15 @@ class _Announcer(numba.core.event.Listener):  # type: ignore[misc]
     """Explains the wait when a kernel is not in the cache."""
 
     def on_start(self, event: object) -> None:
-        _announce()
+        _log_once(logging.INFO, "Compiling kernels for this processor. This happens once.")
 
     def on_end(self, event: object) -> None:
         pass
 
 
 @cache
-def _announce() -> None:
-    _log.info("Compiling kernels for this processor. This happens once.")
+def _log_once(level: int, message: str) -> None:
+    _log.log(level, message)
 
 
 def _type_of(value: Any) -> Any:

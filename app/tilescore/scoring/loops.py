@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -10,12 +9,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tilescore.scoring.arrays import Array
+from tilescore.scoring.cpu import cached
 
 _LANES = 16
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@cached
 def keep_between(
     values: Array, centre: np.float32, low: np.float32, high: np.float32, kept: Array
 ) -> tuple[int, int]:
@@ -74,7 +73,7 @@ def _keep_lanes(
     return counts(values, types.intp, centre, low, high, kept, types.intp), generate
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@cached
 def tally(bins: Array, counts: Array) -> None:
     """`numpy.bincount` of each row, three times as fast."""
     for tile in range(len(bins)):

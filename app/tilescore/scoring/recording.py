@@ -63,7 +63,7 @@ def enter(scorer: Scorer, measured: list[Parts | Undefined], records: list[TileR
         details = scorer.take_details(parts)
         record.parts[name] = parts
         try:
-            record.scores[name] = scorer.score([parts])
+            record.scores[name] = scorer.score(parts)
         except Undefined as reason:
             record.scores[name], record.reasons[name] = None, str(reason)
         else:

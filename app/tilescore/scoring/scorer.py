@@ -1,8 +1,9 @@
 """A metric as a protocol uses it: its stages run on batches, and its parts pooled."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class Stages:
         self._scores = hasattr(metric, "calculate_score")
         self._finalize: Callable[..., Any] | None = getattr(metric, "finalize", None)
         self._needs_whole_tile = self._scores and not self.inputs.sees_holes("calculate_score")
-        self._reductions, self._recorded = metric.reductions, metric.recorded
+        self.reductions, self._recorded = metric.reductions, metric.recorded
 
     def pixel_map(self, batch: Batch) -> Array:
         """The metric's map, with NaN at the pixels that do not count."""
@@ -120,7 +121,7 @@ class Stages:
             return result if isinstance(result, Measured) else {"score": result}
         if not self._finalize and "score" not in result:
             raise TypeError("it returns named parts, so it needs a `finalize` to combine them")
-        if self._reductions and (unknown := self._reductions.keys() - result.keys()):
+        if self.reductions and (unknown := self.reductions.keys() - result.keys()):
             raise TypeError(f"`reductions` lists {min(unknown)}, which is not one of its parts")
         return result
 
@@ -138,15 +139,11 @@ class Stages:
         # A wrapper marks its own with @, so that they never replace a part of its base.
         return {name.lstrip("@"): parts.pop(name) for name in self._recorded if name in parts}
 
-    def score(self, tiles: Sequence[Parts]) -> float:
-        """The number for one tile's parts, or for many tiles' together. Raises `Undefined`."""
-        if len(tiles) == 1 and pooling.BANDS not in tiles[0]:
-            return self._score(tiles)
-        scores = [self._score(own) for own in pooling.by_band(tiles).values()]
-        return math.fsum(scores) / len(scores)
-
-    def _score(self, tiles: Sequence[Parts]) -> float:
-        parts = pooling.combine(tiles, self._reductions)
+    def score(self, parts: Parts) -> float:
+        """The number for one tile's parts, or for many tiles' combined. Raises `Undefined`."""
+        if pooling.BANDS in parts:
+            return fmean(map(self.score, parts[pooling.BANDS].values()))
+        parts = pooling.as_arrays(parts, self.reductions)
         try:
             if self._finalize and len(parts) == 1 and "score" in parts:
                 value = self._finalize(parts["score"])
@@ -162,6 +159,21 @@ class Stages:
             raise Undefined(NOT_FINITE)
         return float(value)
 
+    def pooled(self, each: Iterable[Parts]) -> list[float]:
+        """The `score` of each set of combined parts."""
+        try:
+            with np.errstate(all="ignore"):
+                return [self.score(parts) for parts in each]
+        except (Undefined, MemoryError):
+            raise
+        except Exception as error:
+            raise pooling_failed(error) from error
+
+
+def pooling_failed(error: Exception) -> Undefined:
+    """A null for a plug-in that cannot pool, which must not cost a run its other metrics."""
+    return Undefined(f"pooling failed. {type(error).__name__}: {error}")
+
 
 def _of_bands(bands: dict[str, Parts | Undefined]) -> Parts | Undefined:
     """Null if any band is, so that every tile's average is over the same bands."""
@@ -175,6 +187,9 @@ class Scorer(Stages):
     """One entry of a protocol's metrics. Building it refuses settings that cannot work."""
 
     def __init__(self, spec: MetricSpec, protocol: "Protocol") -> None:
+        # Imported late, since the wrappers among the metrics are built on this module.
+        from tilescore.scoring.metrics.classes import ClassMean
+
         name, metric = spec.name or spec.metric.rpartition(":")[2], spec.build()
         super().__init__(
             metric.reducing("sum" if spec.reduction == "sum" else "mean"), spec.inputs, spec.slope
@@ -207,6 +222,11 @@ class Scorer(Stages):
             )
         if not (self._finalize or metric.averages_its_map()) and metric.reductions:
             raise InvalidMetric(f"{name} lists `reductions`, but has no `finalize` to use them.")
+        self.by_class: Callable[..., dict[str, float]] | None = (
+            metric.per_class if isinstance(metric, ClassMean) else None
+        )
+        self.pools_parts = self.info.aggregate == "micro" or self.by_class is not None
+        """Whether a run's summary needs more of its tiles than their scores."""
         filled = {"name": name, "aggregate": self.info.aggregate}
         self.spec = spec.model_copy(update=filled | {"params": metric.model_dump(mode="json")})
         """The entry with every default written out."""

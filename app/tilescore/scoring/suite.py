@@ -15,6 +15,7 @@ from tilescore.scoring.arrays import Array
 from tilescore.scoring.batch import Bands, Batch
 from tilescore.scoring.decoding import Source, decode_pair
 from tilescore.scoring.devices import CPU, Device
+from tilescore.scoring.ledger import Ledger
 from tilescore.scoring.metric import Parts
 from tilescore.scoring.protocol import Protocol
 from tilescore.scoring.scorer import Scorer
@@ -106,9 +107,11 @@ class Suite:
         warnings = [text for text, applies in fit.warnings.items() if applies[0]]
         return alignment.SceneFit(float(fit.scale[0]), float(fit.shift[0]), warnings)
 
-    def summarize(self, records: Sequence[TileRecord], missing: Sequence[str] = ()) -> Summary:
+    def summarize(
+        self, records: Iterable[TileRecord] | Ledger, missing: Sequence[str] = ()
+    ) -> Summary:
         """Pool any set of tiles. `missing` names those that should be there and are not."""
-        return summary.summarize(self, records, missing)
+        return summary.summarize(Ledger.of(self, records), missing)
 
     def _split(self, tile: Tile) -> _Split:
         if tile.layers.keys() <= self.layers and dict not in map(type, tile.layers.values()):

@@ -2,88 +2,77 @@
 
 import math
 import re
-import statistics
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from statistics import fmean
 
 import numpy as np
 
 from tilescore.errors import listed
-from tilescore.results import MetricSummary, Summary, TileRecord
-from tilescore.scoring import pooling, total
+from tilescore.results import MetricSummary, Summary
+from tilescore.scoring import total
+from tilescore.scoring.ledger import Ledger
 from tilescore.scoring.metric import Undefined
-from tilescore.scoring.metrics.classes import ClassMean
 from tilescore.scoring.scorer import EMPTY, Scorer
 
-if TYPE_CHECKING:
-    from tilescore.scoring.suite import Suite
+NO_TILE = "no tile was scored"
 
 
-def summarize(suite: "Suite", records: Sequence[TileRecord], missing: Sequence[str]) -> Summary:
+def summarize(ledger: Ledger, missing: Sequence[str]) -> Summary:
     """Each metric's aggregate and spread, and whether the set can be ranked."""
-    records = sorted(records, key=lambda record: record.id)
-    scored = [record for record in records if record.error is None]
-    metrics = {name: _metric(scorer, scored) for name, scorer in suite.scorers.items()}
-    faults = [*_faults(records, missing, suite.protocol.min_coverage)]
-    for name, scorer in suite.scorers.items():
-        reason = scorer.metric.all_or_none
-        shed = [record.id for record in scored if reason and record.reasons.get(name) == reason]
-        if shed and metrics[name].n:
-            faults.append(f"{name} is null for {_tiles(shed)} only: {reason}.")
-    if all(metric.reason == EMPTY for metric in metrics.values()):
+    suite, metrics = ledger.suite, {}
+    faults = [*_faults(ledger, missing)]
+    present = np.count_nonzero(ledger.scores == ledger.scores, axis=1).tolist()
+    for name, ordered, count in zip(suite.metrics, np.sort(ledger.scores), present, strict=True):
+        scores = ordered[:count].tolist()
+        result = metrics[name] = _spread(scores)
+        if scorer := suite.scorers.get(name):
+            _complete(result, ledger, scorer, scores)
+            reason = scorer.metric.all_or_none
+            if count and reason and (shed := ledger.reasons[name].get(reason)):
+                faults.append(f"{name} is null for {_tiles(shed)} only: {reason}.")
+    if all(metrics[name].reason == EMPTY for name in suite.scorers):
         faults.append("No tile's reference has a valid pixel.")
     if suite.weights:
-        overall = metrics[total.TOTAL] = _spread(_scores(total.TOTAL, scored))
         keys = {name: suite.metrics[name].rank_key(metrics[name]) for name in suite.weights}
-        overall.value, overall.reason = total.add_up(suite.weights, keys)
+        metrics[total.TOTAL].value, metrics[total.TOTAL].reason = total.add_up(suite.weights, keys)
+    tiles = len(ledger.ids) + len(ledger.errors) + len(missing)
     return Summary(
         metrics=metrics,
-        coverage=math.fsum(r.coverage for r in scored) / max(len(records) + len(missing), 1),
-        warnings=[*faults, *_tile_warnings(records)],
+        coverage=math.fsum(ledger.coverage) / max(tiles, 1),
+        warnings=[*faults, *_tile_warnings(ledger)],
         unranked=" ".join(faults) or None,
     )
 
 
-def _scores(name: str, records: list[TileRecord]) -> list[float]:
-    return [score for record in records if (score := record.scores[name]) is not None]
-
-
-def _metric(scorer: Scorer, records: list[TileRecord]) -> MetricSummary:
+def _complete(result: MetricSummary, ledger: Ledger, scorer: Scorer, scores: list[float]) -> None:
+    """Add to the spread of a metric's scores all else that is said of it."""
     name, info = scorer.info.name, scorer.info
-    scores = _scores(name, records)
-    result = _spread(scores)
-    if info.aggregate == "micro" and (parts := [r.parts[name] for r in records if name in r.parts]):
-        try:
-            with np.errstate(all="ignore"):
-                result.value = scorer.score(parts)
-        except Undefined as reason:
-            result.value, result.reason = None, str(reason)
-        except Exception as error:
-            # A plug-in that cannot pool must not cost the run its other metrics.
-            result.value, result.reason = None, f"pooling failed. {type(error).__name__}: {error}"
-    elif not scores:
-        reasons = Counter(record.reasons[name] for record in records)
-        result.reason = "; ".join(r for r, _ in reasons.most_common(3)) or "no tile was scored"
-    if scores and not isinstance(info.best, str):
-        result.distance = statistics.fmean(map(info.badness, scores))
-    if isinstance(scorer.metric, ClassMean) and result.value is not None:
-        bands = pooling.by_band([r.parts[name] for r in records if name in r.parts]).values()
-        tiles = [parts for band in bands for parts in band]
-        result.per_class = scorer.metric.per_class(
-            **pooling.combine(tiles, scorer.metric.reductions)
-        )
-    if scorer.metric.recorded:
-        details = [record.details.get(name, {}) for record in records]
-        if own := [detail["reference_value"] for detail in details if "reference_value" in detail]:
-            result.reference_value = statistics.fmean(own)
-    return result
+    if not scores:
+        result.reason = "; ".join(ledger.commonest_reasons(name)[:3]) or NO_TILE
+    elif not isinstance(info.best, str):
+        result.distance = fmean(map(info.badness, scores))
+    if own := ledger.reference_values.get(name):
+        result.reference_value = fmean(own)
+    if not scorer.pools_parts:
+        return
+    try:
+        # In the order of the tiles' ids, so that no sum depends on the order of their records.
+        places = np.array(sorted(range(len(ledger.ids)), key=ledger.ids.__getitem__)).argsort()
+        bands = [band.combined(scorer.reductions) for band in ledger.bands(name, places).values()]
+        if bands and info.aggregate == "micro":
+            result.value, result.reason = fmean(scorer.pooled(bands)), None
+        if scorer.by_class and result.value is not None:
+            joined = {part: np.concatenate([band[part] for band in bands]) for part in bands[0]}
+            result.per_class = scorer.by_class(**joined)
+    except Undefined as reason:
+        result.value, result.reason = None, str(reason)
 
 
 def _spread(scores: list[float]) -> MetricSummary:
+    """Of scores in rising order."""
     if not scores:
         return MetricSummary(value=None)
-    scores.sort()
     mean, middle = math.fsum(scores) / len(scores), len(scores) // 2
     if abs(mean) < 1e-12 * max(-scores[0], scores[-1]):
         mean = 0.0  # All that is left of scores that cancel is their rounding.
@@ -99,39 +88,37 @@ def _spread(scores: list[float]) -> MetricSummary:
     )
 
 
-def _faults(
-    records: list[TileRecord], missing: Sequence[str], min_coverage: float
-) -> Iterator[str]:
+def _faults(ledger: Ledger, missing: Sequence[str]) -> Iterator[str]:
     """The reasons not to rank these tiles against another model's."""
+    ids, coverage, required = ledger.ids, ledger.coverage, ledger.suite.protocol.min_coverage
     if missing:
-        yield f"No prediction for {_tiles(sorted(missing))}."
-    if failed := [record for record in records if record.error]:
-        yield f"Scoring failed for {_tiles([r.id for r in failed])}. {failed[0].error}"
-    if thin := [r for r in records if not r.error and r.coverage < min_coverage]:
+        yield f"No prediction for {_tiles(missing)}."
+    if failed := ledger.errors:
+        yield f"Scoring failed for {_tiles([tile for tile, _ in failed])}. {min(failed)[1]}"
+    if thin := [tile for tile, own in zip(ids, coverage, strict=True) if own < required]:
         # Rounded down, so that a single gap never reads as 100%.
-        least = math.floor(min(record.coverage for record in thin) * 1e4) / 100
+        least = math.floor(min(coverage) * 1e4) / 100
         yield (
-            f"Coverage is below the required {100 * min_coverage:g}% in "
-            f"{_tiles([r.id for r in thin])}, down to {least:g}%."
+            f"Coverage is below the required {100 * required:g}% in {_tiles(thin)}, "
+            f"down to {least:g}%."
         )
-    if evading := [r for r in records if r.evaded and r.coverage >= min_coverage]:
-        names = dict.fromkeys(name for record in evading for name in record.evaded)
-        yield (
-            f"The prediction leaves nothing for {listed(names)} to score in "
-            f"{_tiles([r.id for r in evading])}."
-        )
+    if evading := {
+        ids[row]: own for row, own in ledger.evaded.items() if coverage[row] >= required
+    }:
+        names = dict.fromkeys(name for tile in sorted(evading) for name in evading[tile])
+        yield f"The prediction leaves nothing for {listed(names)} to score in {_tiles(evading)}."
 
 
-def _tile_warnings(records: list[TileRecord]) -> Iterator[str]:
+def _tile_warnings(ledger: Ledger) -> Iterator[str]:
     """Each kind of warning once, in the words of the first tile that has it."""
     kinds: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
-    for record in records:
-        for text in record.warnings:
-            kinds[re.sub(r"[\d.,]+", "", text)].append((record.id, text))
-    for (tile_id, text), *others in kinds.values():
+    for tile, warnings in sorted(ledger.warnings):
+        for text in warnings:
+            kinds[re.sub(r"[\d.,]+", "", text)].append((tile, text))
+    for (tile, text), *others in kinds.values():
         also = f" Likewise in {_tiles([other for other, _ in others])}." if others else ""
-        yield f"Tile {tile_id}: {text}{also}"
+        yield f"Tile {tile}: {text}{also}"
 
 
-def _tiles(ids: list[str]) -> str:
-    return f"tile {ids[0]}" if len(ids) == 1 else f"{len(ids):,} tiles ({listed(ids, 5)})"
+def _tiles(ids: Collection[str]) -> str:
+    return f"tile {min(ids)}" if len(ids) == 1 else f"{len(ids):,} tiles ({listed(sorted(ids), 5)})"

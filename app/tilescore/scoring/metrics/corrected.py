@@ -120,7 +120,7 @@ class Corrected(Wrapper):
         )
 
     def finalize(self, *bare: float, **parts: Any) -> float:
-        return self._stages.score([{"score": bare[0]} if bare else parts])
+        return self._stages.score({"score": bare[0]} if bare else parts)
 
     def _offsets(self) -> Array:
         """Offsets, numbered row by row, nearest to none first: of equals, the least shift wins."""
@@ -177,7 +177,7 @@ class Corrected(Wrapper):
         if isinstance(parts, Undefined):
             return np.inf
         try:
-            score = self._stages.score([{k: v for k, v in parts.items() if k not in self.recorded}])
+            score = self._stages.score({k: v for k, v in parts.items() if k not in self.recorded})
         except Undefined:
             return np.finfo(float).max
         return badness(self.best, score)

@@ -4,6 +4,7 @@ Build a `Frame` once per benchmark revision, and `pack` each run's records once,
 Everything else reads those two.
 """
 
+from tilescore.scoring.ledger import Ledger
 from tilescore.scoring.statistics.columns import pack
 from tilescore.scoring.statistics.comparison import compare
 from tilescore.scoring.statistics.estimates import Estimate
@@ -16,6 +17,7 @@ __all__ = [
     "Estimate",
     "Frame",
     "Labels",
+    "Ledger",
     "ScoredRun",
     "check_policy",
     "compare",

@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,27 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from tilescore.results import TileRecord
-from tilescore.scoring import pooling
 from tilescore.scoring.arrays import Array
-from tilescore.scoring.scorer import Scorer
+from tilescore.scoring.ledger import Ledger
+from tilescore.scoring.metric import Undefined
+from tilescore.scoring.pooling import Band, Part
 from tilescore.scoring.statistics.frame import Frame
-
-
-@dataclass(frozen=True)
-class Part:
-    """One part of many tiles, end to end."""
-
-    values: Array
-    rows: Array
-    """Each value's tile. A tile has one value unless the part is concatenated."""
-
-
-@dataclass(frozen=True)
-class Band:
-    """The parts of the tiles that have one named band."""
-
-    rows: Array
-    parts: dict[str, Part]
+from tilescore.scoring.summary import NO_TILE
 
 
 @dataclass(frozen=True)
@@ -95,47 +79,26 @@ class Column:
         return cls(get(scores), reason, bands and {n: get_band(*own) for n, own in bands.items()})
 
 
-def pack(frame: Frame, records: Iterable[TileRecord]) -> dict[str, bytes]:
+def pack(frame: Frame, records: Iterable[TileRecord] | Ledger) -> dict[str, bytes]:
     """All that statistics needs of a run, by metric. Missing and failed tiles are null."""
-    by_id = {record.id: record for record in records if record.error is None}
-    rows = {row: by_id[tile_id] for row, tile_id in enumerate(frame.ids) if tile_id in by_id}
-    return {name: _column(frame, name, rows).to_bytes(frame) for name in frame.suite.metrics}
+    ledger = Ledger.of(frame.suite, records)
+    rows = {tile: row for row, tile in enumerate(frame.ids)}
+    places = np.array([rows.get(tile, -1) for tile in ledger.ids], np.int32)
+    packed = {}
+    for name, own in zip(frame.suite.metrics, ledger.scores, strict=True):
+        scores = np.full(len(frame.ids), np.nan)
+        scores[places[places >= 0]] = own[places >= 0]
+        packed[name] = _column(ledger, name, scores, places).to_bytes(frame)
+    return packed
 
 
-def _column(frame: Frame, name: str, records: Mapping[int, TileRecord]) -> Column:
-    scores = np.full(len(frame.ids), np.nan)
-    scores[list(records)] = np.array([r.scores.get(name) for r in records.values()], float)
-    reasons = Counter(r.reasons[name] for r in records.values() if name in r.reasons)
-    reason = max(reasons, key=reasons.__getitem__, default="no tile was scored")
-    info, scorer = frame.metric(name), frame.suite.scorers.get(name)
+def _column(ledger: Ledger, name: str, scores: Array, places: Array) -> Column:
+    info, reason = ledger.suite.metrics[name], [*ledger.commonest_reasons(name), NO_TILE][0]
     # A target is ranked by the tiles' distances from it, however its value is pooled.
-    if scorer is None or info.aggregate == "macro" or not isinstance(info.best, str):
+    by_scores = info.aggregate == "macro" or not isinstance(info.best, str)
+    if by_scores or name not in ledger.suite.scorers:
         return Column(scores, reason)
     try:
-        return Column(scores, reason, _bands(scorer, records))
-    except (KeyError, ValueError) as error:
-        return Column(scores, f"pooling failed. {type(error).__name__}: {error}", {})
-
-
-def _bands(scorer: Scorer, records: Mapping[int, TileRecord]) -> dict[str, Band]:
-    name, bands = scorer.info.name, dict[str, dict[int, Any]]()
-    for row, record in records.items():
-        if name in record.parts:
-            for band, [parts] in pooling.by_band([record.parts[name]]).items():
-                bands.setdefault(band, {})[row] = parts
-    return {band: _band(scorer, tiles) for band, tiles in bands.items()}
-
-
-def _band(scorer: Scorer, tiles: Mapping[int, Mapping[str, Any]]) -> Band:
-    band = Band(np.fromiter(tiles, np.int32), {})
-    for name in next(iter(tiles.values())):
-        entries = [parts[name] for parts in tiles.values()]
-        if scorer.metric.reductions.get(name) == "cat":
-            lengths = [len(entry) if isinstance(entry, list) else 1 for entry in entries]
-            part = Part(pooling.COMBINATIONS["cat"](entries), band.rows.repeat(lengths))
-        else:
-            part = Part(np.array(entries), band.rows)
-        if part.values.dtype.hasobject:
-            raise ValueError(f"its {name} does not fit in 64 bits")
-        band.parts[name] = part
-    return band
+        return Column(scores, reason, ledger.bands(name, places))
+    except Undefined as failure:
+        return Column(scores, str(failure), {})

@@ -12,9 +12,10 @@ import numpy as np
 from tilescore.results import MetricInfo
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.metric import Undefined
+from tilescore.scoring.pooling import Band
 from tilescore.scoring.statistics import pooled
 from tilescore.scoring.statistics.bounds import LEAST_UNITS, Noise, deviations_of, freedom_of
-from tilescore.scoring.statistics.columns import Band, Column
+from tilescore.scoring.statistics.columns import Column
 from tilescore.scoring.statistics.frame import Frame, Selection
 
 MOST_CLUSTERS = 500
@@ -160,7 +161,8 @@ def _of_column(
             sums = np.bincount(clusters[chosen], scores - badness, count)
             replicates = (sums.sum() - sums) / (len(scores) - sizes)
     else:
-        scorer, bands = frame.suite.scorers[name], pooled.within(column.bands, chosen)
+        scorer = frame.suite.scorers[name]
+        bands = [band.within(chosen) for band in column.bands.values() if chosen[band.rows].any()]
         badness = sign * pooled.value(scorer, bands)
         size, sizes = abs(badness), _pixels(bands, telling, clusters, sizes)
         if count > 1:

@@ -88,7 +88,9 @@ def judge(
         f"{apart(allowed, bounds.high)}.",
         _more_units(noise, regression - allowed, confidence, difference.units, unit),
     ]
-    if wider := _wide_enough(ours, theirs, margin, confidence):
+    wider = _wide_enough(ours, theirs, margin, confidence)
+    # A margin that is larger than the baseline itself would guard nothing.
+    if wider and wider.allowed(theirs.badness) <= abs(theirs.badness):
         sentences.append(f"A margin of {wider} would pass.")
     return Judgement("inconclusive", " ".join(sentences), bounds)
 

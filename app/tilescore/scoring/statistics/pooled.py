@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from tilescore.scoring import pooling
 from tilescore.scoring.arrays import Array
-from tilescore.scoring.metric import Parts, Undefined
-from tilescore.scoring.metrics.classes import ClassMean
+from tilescore.scoring.metric import Parts
+from tilescore.scoring.pooling import Band, combination
 from tilescore.scoring.scorer import Scorer
-from tilescore.scoring.statistics.columns import Band, Part
 
 _FOLDS: dict[str, tuple[np.ufunc, float]] = {
     "sum": (np.add, 0),
@@ -24,56 +23,24 @@ _FOLDS: dict[str, tuple[np.ufunc, float]] = {
 def is_smooth(scorer: Scorer) -> bool:
     """Whether the metric is a function of sums, unlike a median or a maximum."""
     ways = set(scorer.metric.reductions.values())
-    return isinstance(scorer.metric, ClassMean) or ways <= {"sum", "mean"}
-
-
-def within(bands: dict[str, Band], chosen: Array) -> list[Band]:
-    """The chosen tiles' parts, in the bands that have any."""
-
-    def cut(part: Part) -> Part:
-        kept = chosen[part.rows]
-        return Part(part.values[kept], part.rows[kept])
-
-    return [
-        Band(band.rows[kept], {name: cut(part) for name, part in band.parts.items()})
-        for band in bands.values()
-        if (kept := chosen[band.rows]).any()
-    ]
+    return scorer.by_class is not None or ways <= {"sum", "mean"}
 
 
 def value(scorer: Scorer, bands: list[Band]) -> float:
     """The same number as in the summary of these tiles. Raises `Undefined`."""
-    scores = []
-    for band in bands:
-        parts = {}
-        for name, part in band.parts.items():
-            way: Any = scorer.metric.reductions.get(name, "sum")
-            whole = part.values if way == "cat" else pooling.COMBINATIONS[way](part.values)  # type: ignore[arg-type]
-            parts[name] = whole if whole.ndim else whole.item()
-        scores += _finalized(scorer, iter([parts]))
-    return math.fsum(scores) / len(scores)
+    return fmean(scorer.pooled(band.combined(scorer.reductions) for band in bands))
 
 
 def replicates(scorer: Scorer, bands: list[Band], clusters: Array, count: int) -> Array:
     """The value without each of `count` clusters, given every tile's. Raises `Undefined`."""
     scores = np.full((len(bands), count), np.nan)
-    without = _class_counts if isinstance(scorer.metric, ClassMean) else _parts
+    without = _class_counts if scorer.by_class else _parts
     for row, band in zip(scores, bands, strict=True):
         others = len(band.rows) - np.bincount(clusters[band.rows], minlength=count)
         # A band goes with the only cluster that has it.
-        row[others > 0] = _finalized(scorer, without(scorer, band, clusters, others))
+        row[others > 0] = scorer.pooled(without(scorer, band, clusters, others))
     means: Array = np.nanmean(scores, axis=0)
     return means
-
-
-def _finalized(scorer: Scorer, each: Iterator[Parts]) -> list[float]:
-    try:
-        with np.errstate(all="ignore"):
-            return [scorer.score([parts]) for parts in each]
-    except (Undefined, MemoryError):
-        raise
-    except Exception as error:
-        raise Undefined(f"pooling failed. {type(error).__name__}: {error}") from error
 
 
 def _parts(scorer: Scorer, band: Band, clusters: Array, others: Array) -> Iterator[Parts]:
@@ -82,7 +49,7 @@ def _parts(scorer: Scorer, band: Band, clusters: Array, others: Array) -> Iterat
     weight = count / (count - 1) if is_smooth(scorer) else 1
     columns: list[Any] = []
     for name, part in band.parts.items():
-        way, own = scorer.metric.reductions.get(name, "sum"), clusters[part.rows]
+        way, own = combination(scorer.reductions, name), clusters[part.rows]
         if way == "cat":
             columns.append(_dropping(part.values, own, left_out))
             continue

@@ -1,6 +1,6 @@
 """A run's scores packed by metric, which comparisons, gates and leaderboards all read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from sqlalchemy import bindparam, exists, insert, select
@@ -10,7 +10,7 @@ from tilescore.errors import listed
 from tilescore.problems import NotFound
 from tilescore.results import MetricSummary, TileRecord
 from tilescore.scoring import statistics
-from tilescore.scoring.statistics import Estimate, Frame, ScoredRun
+from tilescore.scoring.statistics import Estimate, Frame, Ledger, ScoredRun
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.database import Database, chunks
@@ -39,13 +39,15 @@ def _frame(database: Database, benchmark_id: int, _fingerprint: str | None) -> F
     return Frame(benchmarks.suite_of(benchmark), tiles)
 
 
-def records_of(session: Session, run_id: str) -> list[TileRecord]:
-    """The run's scored and failed tiles."""
-    stored = session.scalars(select(Prediction.record).where(Prediction.run_id == run_id))
-    return [TileRecord.model_validate_json(record) for record in stored if record]
+def ledger_of(session: Session, run: Run) -> Ledger:
+    """The run's scored and failed tiles, read a few at a time."""
+    query = select(Prediction.record).where(Prediction.run_id == run.id)
+    stored = session.scalars(query.execution_options(yield_per=256))
+    records = (TileRecord.model_validate_json(record) for record in stored if record)
+    return Ledger(benchmarks.suite_of(run.benchmark), records)
 
 
-def pack(service: Service, run: Run, records: Sequence[TileRecord]) -> Packed:
+def pack(service: Service, run: Run, records: Iterable[TileRecord] | Ledger) -> Packed:
     """What `store` takes. It is made apart, so that no lock is held meanwhile."""
     if outdated(run.metric_versions, run.benchmark):
         return []
@@ -150,8 +152,8 @@ def _ensure_packed(service: Service, run_ids: Sequence[str]) -> None:
         unpacked = [i for s in chunks(run_ids) for i in session.scalars(bare.where(Run.id.in_(s)))]
     for run_id in unpacked:
         with service.database.read() as session:
-            run, records = runs.find(session, run_id), records_of(session, run_id)
-        packed = pack(service, run, records)
+            ledger = ledger_of(session, run := runs.find(session, run_id))
+        packed = pack(service, run, ledger)
         with service.database.write() as session:
             runs.find(session, run_id, lock=True)
             if session.scalar(bare.where(Run.id == run_id)):

@@ -125,10 +125,10 @@ def _fit(service: Service, claim: Claim) -> None:
 def _summarize(service: Service, claim: Claim) -> None:
     with service.database.read() as session:
         run = queries.find(session, claim.run_id)
-        records = scores.records_of(session, run.id)
+        ledger = scores.ledger_of(session, run)
         missing = [name for _, name in session.execute(queries.missing(run))]
-    summary = suite_of(run.benchmark).summarize(records, missing)
-    packed = scores.pack(service, run, records)
+    summary = suite_of(run.benchmark).summarize(ledger, missing)
+    packed = scores.pack(service, run, ledger)
     with service.database.write() as session:
         run = queries.find(session, run.id, lock=True)
         if claims.complete(session, claim):
