@@ -165,7 +165,7 @@ def test_long_lists_and_folders_arrive_whole(client, tmp_path, monkeypatch):
     )
     run.wait(PATIENCE)
 
-    assert seen == [(2, 7), (4, 7), (6, 7), (7, 7)]
+    assert seen == [(done, 7) for done in range(1, 8)]
     assert [tile.metadata["scene"] for tile in client.tiles(made.id)] == [None] * 6 + ["north"]
     assert [tile.id for tile in run.tiles()] == list(offsets)
     assert [t.scores["rmse"] for t in run.tiles(worst="rmse", limit=4)] == pytest.approx(
