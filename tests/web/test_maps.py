@@ -132,6 +132,18 @@ def test_errors_in_several_bands_do_not_cancel():
     assert abs(pixels(Drawing(maps, "prediction"))[0, 0, :3] - (108, 100, 91)).max() <= 1
 
 
+def test_a_pixel_is_drawn_while_any_of_its_bands_is_scored():
+    """As in a colour image whose nodata is 0: pure red, and a black margin."""
+    stored = np.zeros((3, 16, 16), np.uint8)
+    stored[0, 1:] = 255
+    maps, scores = mapped("image", stored // 255 * 250, np.ma.masked_equal(stored, 0))
+
+    assert pixels(Drawing(maps, "reference"))[1, 0].tolist() == [255, 0, 0, 255]
+    assert Drawing(maps, "l1").shown[0, 1, 0] == scores["l1"] == 5
+    for name in ("reference", "error", "l1"):
+        assert pixels(Drawing(maps, name))[:2, 0, 3].tolist() == [0, 255]
+
+
 def test_the_confusion_map_has_the_scored_counts():
     maps, scores = mapped("binary-mask", RNG.random((20, 30)), RNG.random((20, 30)) < 0.3)
 

@@ -78,10 +78,10 @@ def indexed_png(levels: Colours, colours: Colours) -> bytes:
 
 
 def colour_png(bands: Values, scale: Scale) -> bytes:
-    """A picture of three bands, as red, green and blue."""
+    """Three bands as red, green and blue. One with no value adds no light, and hides no other."""
     levels = scale.levels(bands)
-    colours = np.rint(np.arange(256) * (255 / (LEVELS - 1))).clip(0, 255).astype(np.uint8)
-    return _rgb_png([colours.take(band) for band in levels], (levels == LEVELS).any(axis=0))
+    colours = np.append(np.rint(np.linspace(0, 255, LEVELS)), 0).astype(np.uint8)
+    return _rgb_png([colours.take(band) for band in levels], (levels == LEVELS).all(axis=0))
 
 
 def relief_png(heights: Values, scale: Scale, rise: tuple[float, float]) -> bytes:

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from tilescore.errors import InvalidInput
+from tilescore.evaluate.files import TileFiles
 from tilescore.evaluate.offline import Progress, score_files
-from tilescore.evaluate.tiles import TileFiles, load_tile
+from tilescore.evaluate.tiles import load_tile
 from tilescore.results import Report, Summary, TileRecord
 from tilescore.scoring.maps import TileMaps
 from tilescore.scoring.statistics import Frame, estimate, pack

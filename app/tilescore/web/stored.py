@@ -7,8 +7,9 @@ from threading import Semaphore
 import numpy as np
 from sqlalchemy import select
 
+from tilescore.evaluate.files import TileFiles
 from tilescore.evaluate.metadata import TileMetadata
-from tilescore.evaluate.tiles import TileFiles, load_tile
+from tilescore.evaluate.tiles import load_tile
 from tilescore.rasters import Grid, Header
 from tilescore.scoring.maps import NoMap, TileMaps
 from tilescore.scoring.suite import Suite

@@ -166,11 +166,12 @@ class Viewer {
   reading({ readings, names, unit, signed }, first) {
     const values = [];
     for (let at = first; at < readings.count; at += this.width * this.height) values.push(readings.at(at));
-    if (values.some(Number.isNaN)) return "no value";
+    if (values.every(Number.isNaN)) return "no value";
     const { decimals } = readings;
     const options = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
     if (signed) options.signDisplay = "exceptZero";
-    return names[values[0]] ?? values.map((value) => formatted(value, unit, options)).join(", ");
+    const text = (value) => (Number.isNaN(value) ? "–" : formatted(value, unit, options));
+    return names[values[0]] ?? values.map(text).join(", ");
   }
 
   async drawProfiles() {

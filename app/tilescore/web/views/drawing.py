@@ -93,7 +93,7 @@ class Drawing:
         style = self.map.style
         if style == "signed":
             sizes = abs(self.map.values)
-            reach = round_up(_quantiles(sizes.max(axis=0), 0.99)[0] or _greatest(sizes) or 1)
+            reach = round_up(_quantiles(np.fmax.reduce(sizes), 0.99)[0] or _greatest(sizes) or 1)
             return Scale(RAMPS[style], -reach, reach)
         if style == "amount":
             values = _one_band(self.map.values, signed=False)
@@ -184,10 +184,13 @@ def step_for(maps: TileMaps, size: int | None) -> int:
 
 
 def _one_band(values: Array, signed: bool) -> Array:
+    """The largest or the mean of the bands that have a value at each pixel."""
     if len(values) == 1:
         return values
     if not signed:
-        return values.mean(axis=0, keepdims=True)  # type: ignore[no-any-return]
+        counts = np.count_nonzero(~np.isnan(values), axis=0, keepdims=True)
+        mean: Array = np.nansum(values, axis=0) / np.where(counts, counts, np.nan)
+        return mean
     least, greatest = (own.reduce(values, keepdims=True) for own in (np.fmin, np.fmax))
     return np.where(greatest >= -least, greatest, least)
 

@@ -178,7 +178,7 @@ def _spectra(maps: TileMaps) -> Chart:
     for side in reversed(SIDES):
         power = getattr(spectra, side)
         slope = np.polyfit(np.log10(spectra.wavelengths), power / 10, 1)[0]
-        name = f"{side}, β = {number(slope, 2)}"
+        name = f"{side}, β = {number(round(slope, 2), 2)}"
         series.append({"name": name, "tone": side, "x": rounded(spectra.wavelengths)})
         series[-1]["y"] = rounded(power)
     return {
