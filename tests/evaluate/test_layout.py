@@ -151,3 +151,15 @@ def test_arranging_files_needs_no_numpy():
     )
 
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"False"
+
+
+@pytest.mark.parametrize("name", ["tiles.xlsx", "Tiles.csv.txt", "mars/tiles.tsv"])
+def test_a_table_that_would_go_unread_is_refused(name):
+    with pytest.raises(InvalidLayout, match="Save it as tiles"):
+        arrange(["a.tif", name], "reference")
+    assert list(arrange(["a.tif", name, "tiles.csv"], "reference")) == ["a"]
+
+
+def test_swapped_sides_are_suspected():
+    with pytest.raises(InvalidLayout, match=r"has ortho/, reference/ but no .* swapped"):
+        arrange(["reference/a.tif", "ortho/a.tif"], "prediction")

@@ -49,6 +49,8 @@ def test_two_pixel_sizes_in_one_cell(cell):
         (b"name,scene\na,b", "no `id` column"),
         (b"id,pixelsize\na,1", "Name it pixel_size"),
         (b"id,pixel_size (km)\na,1", "Name it pixel_size"),
+        (b"id,Scene ID\na,gale", "Name it scene"),
+        (b"id,scene\na,gale\nb,Gale", "line 3: the scene Gale is gale above"),
         (b"id,scene,Scene\na,b,c", "two columns"),
         (b"id\na\na.tif", "line 3: tile a has a row"),
         (b"id,scene\n,gale", "line 2: the id is empty"),
@@ -68,3 +70,8 @@ def test_two_pixel_sizes_in_one_cell(cell):
 def test_what_is_unclear_is_refused_with_its_cause(data, cause):
     with pytest.raises(InvalidLayout, match=cause):
         read_table(data)
+
+
+def test_a_scene_is_never_a_mere_tag():
+    with pytest.raises(ValueError, match="the field `scene`"):
+        TileMetadata(tags={"scene": "gale"})

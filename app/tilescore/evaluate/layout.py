@@ -1,6 +1,7 @@
 """Arranges the files of a folder or archive into tiles and layers."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -38,6 +39,7 @@ T = TypeVar("T")
 REFERENCE_LAYERS = frozenset({"reference", "mask", "ortho"})
 """Layers that a prediction never brings: with its own mask it could choose where it is scored."""
 _KNOWN_LAYERS = REFERENCE_LAYERS | {"prediction"}
+_OTHER_TABLE = re.compile(r"(^|/)tiles\.(xlsx?|ods|numbers|tsv|csv\.csv|csv\.txt)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -86,12 +88,16 @@ def layer_warnings(references: Mapping[str, Collection[str]], read: Collection[s
     return warnings
 
 
-def arrange(names: Iterable[str], main: Side, *, packed: bool = True) -> dict[str, dict[str, str]]:
+def arrange(
+    names: Collection[str], main: Side, *, packed: bool = True
+) -> dict[str, dict[str, str]]:
     """File names by layer, for each tile in order of id.
 
     `names` are relative, with `/`. When they come `packed`, as from an archive, a folder that
     holds them all is not part of any id.
     """
+    if main == "reference" and not find_table(names):
+        _refuse_other_tables(names)
     files = {name: name.split("/") for name in _rasters(names)}
     if not files:
         raise InvalidLayout(
@@ -104,9 +110,11 @@ def arrange(names: Iterable[str], main: Side, *, packed: bool = True) -> dict[st
     folders = _folders(files)
     if main not in folders:
         if misplaced := sorted(folders & _KNOWN_LAYERS):
+            swapped = main == "prediction" and "reference" in misplaced
             raise InvalidLayout(
-                f"There is a {misplaced[0]}/ folder but no {main}/ folder beside it. "
-                f"Put the {main}s in one, or give the folder that holds only them."
+                f"The {main}s' side has {'/, '.join(misplaced)}/ but no {main}/ folder. "
+                + "Are the two sides swapped? The prediction comes first. " * swapped
+                + f"Put the {main}s in one, or give the folder that holds only them."
             )
         files = {name: [main, *parts] for name, parts in files.items()}
     foreign = REFERENCE_LAYERS if main == "prediction" else {"prediction"}
@@ -163,6 +171,15 @@ def attach_files(
     if layer == "ortho" and len(names) == len(tiles) == 1:
         return dict(zip(names, tiles, strict=True))
     return attach(names, tiles, f"files in {folder}")
+
+
+def _refuse_other_tables(names: Iterable[str]) -> None:
+    """Left unread, one would change scores: it holds pixel sizes and scenes."""
+    for name in names:
+        if _OTHER_TABLE.search(name) and not _is_junk(name):
+            raise InvalidLayout(
+                f'{name} would not be read. Save it as tiles.csv ("CSV UTF-8"), or remove it.'
+            )
 
 
 def _refuse_duplicates(groups: Iterable[list[str]]) -> None:

@@ -52,6 +52,13 @@ class TileMetadata(BaseModel):
         """What the tile shares with those that statistics must not take as independent of it."""
         return self.block or self.scene
 
+    @field_validator("tags")
+    @classmethod
+    def _without_scene(cls, tags: dict[str, str]) -> dict[str, str]:
+        if "scene" in tags:
+            raise ValueError("as a tag, scene would not group tiles. Give it as the field `scene`")
+        return tags
+
     @field_validator("pixel_size", mode="before")
     @classmethod
     def _square(cls, value: object) -> object:

@@ -17,6 +17,7 @@ MAX_TABLE_BYTES = 2**26
 _COLUMNS = ("id", "scene", "pixel_size", "sun_azimuth", "sun_incidence")
 _TITLE_ROWS = 20
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_SCENE = re.compile(r"scene[\s_-]*(s|id|name)", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 
 
@@ -34,12 +35,16 @@ def read_table(data: bytes) -> dict[str, TileMetadata]:
     rows = _rows(text, delimiter)
     columns = _columns(next(cells for _, cells in rows if _is_header(cells)))
     table: dict[str, TileMetadata] = {}
+    spellings: dict[str, str] = {}
     for line, cells in rows:
         try:
             row = _named(columns, cells)
             if (name := tile_id(row.pop("id"))) in table:
                 raise ValueError(f"tile {name} has a row already. Keep one of them")
             table[name] = _metadata(row, decimal_commas=delimiter != ",")
+            scene = table[name].scene
+            if scene and (other := spellings.setdefault(scene.casefold(), scene)) != scene:
+                raise ValueError(f"the scene {scene} is {other} above. Spell it one way")
         except ValueError as error:
             raise InvalidLayout(f"tiles.csv, line {line}: {error}.") from None
     return table
@@ -89,6 +94,12 @@ def _columns(headings: list[str]) -> list[str]:
         if name and name in columns:
             raise InvalidLayout(f"tiles.csv has two columns named {name}. Keep one of them.")
         columns.append(name)
+    # As a tag, it would leave a scene's tiles to count as independent of each other.
+    if "scene" not in columns and (near := list(filter(_SCENE.fullmatch, columns))):
+        raise InvalidLayout(
+            f"tiles.csv has a column {near[0]!r}. Name it scene if that is what it holds, or give "
+            "it a more distinct name to keep it as a tag."
+        )
     while not columns[-1]:
         columns.pop()
     return columns
