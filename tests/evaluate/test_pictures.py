@@ -5,8 +5,13 @@ import pytest
 from PIL import Image
 
 import tilescore
-from tests.rasters.files import write
+from tests.rasters.files import npy, write
 from tilescore.errors import InvalidInput
+from tilescore.evaluate.files import TileFiles
+from tilescore.evaluate.tiles import score_tiles
+from tilescore.rasters import portable
+from tilescore.scoring.protocol import resolve
+from tilescore.scoring.suite import suite_for
 
 LABELS = np.arange(24 * 32).reshape(24, 32) // 200
 PALETTE = np.uint8([[200, 0, 0], [0, 90, 0], [0, 0, 40], [9, 9, 9]])
@@ -58,3 +63,43 @@ def test_a_depth_png_needs_its_scale(tmp_path):
     assert (report.metrics["mae"].value, report.warnings) == (0.5, [])
     with pytest.raises(InvalidInput, match="Set `depth_scale`"):
         tilescore.score(metres, tmp_path / "a.png", "depth-metric")
+
+
+DISC = np.hypot(*np.mgrid[-16:16, -16:16]) < 9
+
+
+def inverted_palette(path):
+    image = Image.fromarray(np.uint8(~DISC))
+    image.putpalette([255] * 3 + [0] * 3)
+    image.save(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "cause"),
+    [
+        ("a.jpg", lambda path: Image.fromarray(np.uint8(255 * DISC)).save(path), "JPEG"),
+        ("a.tif", lambda path: write(path, np.uint8(DISC), nodata=0), "0 as nodata"),
+        ("a.img", lambda path: write(path, np.uint8(DISC), "HFA", nodata=0), "0 as nodata"),
+        ("a.png", lambda path: write(path, np.uint8(DISC), "PNG", nodata=0), "transparent"),
+        ("b.png", lambda path: write(path, np.uint8([DISC] * 2) * 255, "PNG"), "transparent"),
+        ("a.png", inverted_palette, "lighter grey"),
+    ],
+)
+def test_a_yes_no_map_that_would_be_misread_is_refused(tmp_path, name, save, cause):
+    """Scored as they read, these would lose their background, gain a fringe or be inverted."""
+    save(path := tmp_path / name)
+    suite = suite_for(resolve("binary-mask"))
+    upload = TileFiles("a", {"prediction": npy(DISC), "reference": portable(path)})
+
+    with pytest.raises(InvalidInput, match=cause):
+        tilescore.score(DISC, path, "binary-mask")
+    assert cause in next(score_tiles(suite, [upload])).error
+
+
+def test_nodata_is_a_hole_in_a_yes_no_map_and_no_in_a_mask_layer(tmp_path):
+    edged = write(tmp_path / "a.tif", np.uint8(np.where(DISC, 1, 9)), nodata=9)
+    valid = write(tmp_path / "b.tif", np.uint8(DISC), nodata=0)
+    everywhere = np.ones_like(DISC)
+
+    assert tilescore.score(everywhere, edged, "binary-mask").metrics["iou"].value == 1
+    assert tilescore.score(everywhere, DISC, "binary-mask", mask=valid).metrics["iou"].value == 1

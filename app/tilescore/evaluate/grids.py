@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilescore.errors import GridMismatch, InvalidInput, ShapeMismatch
+from tilescore.evaluate import encodings
 from tilescore.rasters import Header, Raster, Window
 from tilescore.rasters.raster import Method, Windowed, of_bands
+from tilescore.scoring.decoding import SIDES
 
 if TYPE_CHECKING:
     from tilescore.scoring.protocol import Protocol
 
-SIDES = ("prediction", "reference")
 _REMEDY = "or set `resample` in the protocol."
 
 
@@ -31,7 +32,8 @@ class Grids:
 
     def check(self, headers: Mapping[str, Header]) -> dict[str, Header]:
         """The size, bands and grid that each layer will have. Refuses those on other ground."""
-        self._check_depth_files(headers)
+        for name, header in headers.items():
+            encodings.check_header(self.protocol, self.tile_id, name, header)
         found = {name: self._expected(name, header) for name, header in headers.items()}
         placed = reference_first(found)
         for name, header in placed[1:]:
@@ -102,6 +104,7 @@ class Grids:
 
     def values(self, layer: str, raster: Raster) -> NDArray[Any]:
         """A layer as scoring wants it. What its file leaves unsaid is as in the reference's."""
+        encodings.check_values(self.protocol, self.tile_id, layer, raster)
         header = raster.header
         values = raster.colours() if self._is_picture(layer, header) else raster.values
         if (steps := self.steps(header)) != (1, 1):
@@ -148,17 +151,6 @@ class Grids:
         if not header.palette_bands:
             return False
         return layer == "ortho" or (layer in SIDES and self.protocol.kind == "image")
-
-    def _check_depth_files(self, headers: Mapping[str, Header]) -> None:
-        """A picture holds depth only on a scale that the protocol states."""
-        if self.protocol.kind == "depth" and not self.protocol.depth_scale:
-            for side in SIDES:
-                if side in headers and (kind := headers[side].format) in ("PNG", "JPEG"):
-                    raise InvalidInput(
-                        f"The {side} of tile {self.tile_id} is a {kind}, whose integers are not "
-                        "metres. Set `depth_scale` in the protocol (256 for KITTI, 1000 for "
-                        "millimetres), or save depths as floats."
-                    )
 
 
 def reference_first(headers: Mapping[str, Header]) -> list[tuple[str, Header]]:

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from tilescore.errors import InvalidInput, InvalidLayout, MissingLayer
 from tilescore.evaluate.files import TileFiles
-from tilescore.evaluate.grids import SIDES, Grids, reference_first
+from tilescore.evaluate.grids import Grids, reference_first
 from tilescore.evaluate.layout import REFERENCE_LAYERS
 from tilescore.evaluate.metadata import TileMetadata
 from tilescore.rasters import Header
 from tilescore.results import TileRecord
+from tilescore.scoring.decoding import SIDES
 from tilescore.scoring.devices import CPU
 from tilescore.scoring.diagnosis import diagnose
 from tilescore.scoring.tile import Tile
@@ -24,8 +25,6 @@ from tilescore.scoring.tile import Tile
 if TYPE_CHECKING:
     from tilescore.scoring.protocol import Protocol
     from tilescore.scoring.suite import Suite
-
-__all__ = ["TileFiles", "check_tile", "load_tile", "loaders", "score_tiles", "waits_for_scene"]
 
 BATCH_VALUES = 2**22
 """Tiles are decoded until their layers hold this many values, and then scored together."""

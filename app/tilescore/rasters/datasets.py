@@ -113,16 +113,18 @@ def _header(dataset: Dataset, source: AnySource, kind: str | None, palette: Pale
     if dataset.driver == "PDS":
         _check_pointer(dataset)
     grey = palette is not None and bool((palette[:, :3] == palette[:, :1]).all())
+    scaled = _is_scaled(dataset)
     wkt, unit = dataset.crs_and_unit()
     if wkt and is_sealed(source) and _FILE_IN_CRS.search(wkt):
         raise NotARaster("The file's CRS points at another file. Save it with a standard CRS.")
     return Header(
         shape=(dataset.count - _has_alpha(dataset, kind), dataset.height, dataset.width),
-        dtype="float64" if _is_scaled(dataset) else dtype.name,
+        dtype="float64" if scaled else dtype.name,
         format=kind or dataset.driver,
         grid=_grid(dataset, wkt),
         palette_bands=0 if palette is None else 1 if grey else 3,
         metres_per_unit=_METRES.get(unit.strip().lower()),
+        zero_is_hole=kind != "PNG" and not scaled and set(dataset.nodatavals) == {0},
         resampled=_resampled(dataset) if kind == "GeoTIFF" else None,
     )
 

@@ -64,6 +64,8 @@ class Header(BaseModel):
     """When the values index a palette: 1 if it is grey, 3 if it has colours."""
     metres_per_unit: float | None = None
     """The unit of the values, when the file declares a length."""
+    zero_is_hole: bool = False
+    """Whether the file declares 0 as nodata. A PNG's transparency does not count."""
     bands: "dict[str, Header] | None" = None
     """Named bands, which may differ in size. `shape` is then that of a stack of the largest."""
     resampled: Resampled | None = None

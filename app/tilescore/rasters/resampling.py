@@ -40,6 +40,7 @@ def resampled_header(source: Header, target: Header, method: Method) -> Header:
             "shape": (source.shape[0], *size),
             "dtype": source.dtype if method == "nearest" else _working_type(source.dtype),
             "grid": grid and (target.grid or grid.resized(source.shape[1:], size)),
+            "zero_is_hole": False,  # A blend may be 0.
             "resampled": Resampled(method=method, source_size=source.shape[1:]),
         }
     )

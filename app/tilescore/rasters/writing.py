@@ -85,6 +85,8 @@ def _created(
     profile |= {"count": bands, "height": rows, "width": columns, "dtype": header.dtype}
     if header.grid:
         profile |= {"transform": rasterio.Affine(*header.grid.transform), "crs": header.grid.crs}
+    if header.zero_is_hole:
+        profile["nodata"] = 0
     # The default would label a fourth band as alpha.
     profile["photometric"] = "minisblack" if palette is None else "palette"
     ignore_missing_georeferencing()
