@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tilescore.cli import serving
+from tilescore.cli import options, serving
 from tilescore.cli.terminal import progress_bar, say
 from tilescore.local import DEFAULT_HOST, DEFAULT_PORT, PortTaken, listen
 
@@ -20,9 +20,9 @@ BENCHMARK = "jacksboro"
 @click.command()
 @click.option("--exit", "then_exit", is_flag=True, help="Stop after printing the results.")
 @click.option(
-    "--data", type=serving.data_option, help="Keep the data here.  [default: a temporary folder]"
+    "--data", type=options.folder, help="Keep the data here.  [default: a temporary folder]"
 )
-@click.option("--port", type=serving.port_option, help=f"[default: {DEFAULT_PORT} if it is free]")
+@click.option("--port", type=options.port, help=f"[default: {DEFAULT_PORT} if it is free]")
 def demo(then_exit: bool, data: Path | None, port: int | None) -> None:
     """Score three baselines on real terrain, and keep serving."""
     from tilescore.client import Client

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tilescore.cli import serving
+from tilescore.cli import options
 from tilescore.cli.terminal import say
 
 if TYPE_CHECKING:
     from tilescore.service.context import Service
 
-_folder = click.argument("folder", type=serving.data_option)
+_folder = click.argument("folder", type=options.folder)
 
 
 @click.command()
-@serving.data
+@options.data
 def migrate(data: Path | None) -> None:
     """Bring the database up to this release.
 
@@ -30,7 +30,7 @@ def migrate(data: Path | None) -> None:
 
 @click.command()
 @_folder
-@serving.data
+@options.data
 def backup(folder: Path, data: Path | None) -> None:
     """Copy the database and the rasters to a folder.
 
@@ -44,7 +44,7 @@ def backup(folder: Path, data: Path | None) -> None:
 
 @click.command()
 @_folder
-@serving.data
+@options.data
 def restore(folder: Path, data: Path | None) -> None:
     """Fill a new deployment of either kind from a backup."""
     from tilescore.service.storage import backup
@@ -55,7 +55,7 @@ def restore(folder: Path, data: Path | None) -> None:
 
 
 @click.command()
-@serving.data
+@options.data
 def health(data: Path | None) -> None:
     """Succeed if a worker on this host is alive. For a container's health check."""
     from tilescore.problems import Unavailable

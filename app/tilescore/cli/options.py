@@ -42,6 +42,9 @@ device = click.option(
     show_default=True,
     help="Where to score. auto takes a GPU if one works.",
 )
+port = click.IntRange(0, 65535)
+folder = click.Path(file_okay=False, path_type=Path)
+data = click.option("--data", type=folder, help="The data folder.  [default: tilescore-data]")
 output_file = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 

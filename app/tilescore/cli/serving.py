@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tilescore.cli import options
 from tilescore.cli.terminal import say
 from tilescore.local import DEFAULT_HOST, DEFAULT_PORT, listen
 
@@ -16,10 +17,6 @@ if TYPE_CHECKING:
     from tilescore.service.settings import Settings
 
 MAX_DEFAULT_WORKERS = 8
-
-data_option = click.Path(file_okay=False, path_type=Path)
-port_option = click.IntRange(0, 65535)
-data = click.option("--data", type=data_option, help="The data folder.  [default: tilescore-data]")
 
 
 def cores() -> int:
@@ -48,10 +45,10 @@ def serve_until_stopped(server: "Running") -> None:
 
 
 @click.command()
-@data
+@options.data
 @click.option("--host", default=DEFAULT_HOST, show_default=True, help="The address to listen on.")
 @click.option(
-    "--port", type=port_option, default=DEFAULT_PORT, show_default=True, help="0 for any."
+    "--port", type=options.port, default=DEFAULT_PORT, show_default=True, help="0 for any."
 )
 @click.option(
     "--workers",
@@ -85,13 +82,7 @@ def serve(data: Path | None, host: str, port: int, workers: int | None) -> None:
 
 
 @click.command()
-@click.option(
-    "--device",
-    type=click.Choice(["auto", "cpu", "cuda"]),
-    default="auto",
-    show_default=True,
-    help="Where to score. auto takes the GPUs if one works.",
-)
+@options.device
 @click.option(
     "--workers", type=click.IntRange(1), help="Scoring processes.  [default: one a core or GPU]"
 )
