@@ -4,7 +4,7 @@ ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build-cpu
 RUN pip install --no-cache-dir "uv>=0.14,<0.15"
-ENV UV_PROJECT_ENVIRONMENT=/opt/tilescore UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_PYTHON_DOWNLOADS=never
+ENV UV_PROJECT_ENVIRONMENT=/opt/tilescore UV_NO_CACHE=1 UV_PYTHON_DOWNLOADS=never
 # More of uv's options, such as "--extra perceptual".
 ARG EXTRAS=""
 WORKDIR /source
