@@ -41,9 +41,13 @@ def _frame(database: Database, benchmark_id: int, _fingerprint: str | None) -> F
 
 def ledger_of(session: Session, run: Run) -> Ledger:
     """The run's scored and failed tiles, read a few at a time."""
-    query = select(Prediction.record).where(Prediction.run_id == run.id)
-    stored = session.scalars(query.execution_options(yield_per=256))
-    records = (TileRecord.model_validate_json(record) for record in stored if record)
+    own = Prediction.run_id == run.id, Prediction.state.in_(["scored", "failed"])
+    tile_ids = session.scalars(select(Prediction.tile_id).where(*own)).all()
+    records = (
+        TileRecord.model_validate_json(record)
+        for some in chunks(tile_ids, 256)
+        for record in runs.records(session, run, some).values()
+    )
     return Ledger(benchmarks.suite_of(run.benchmark), records)
 
 

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from tilescore.errors import InvalidInput
 from tilescore.problems import Forbidden, NotFound, NotScored
-from tilescore.results import Summary, TileRecord, TileResult
+from tilescore.results import Summary, TileResult
 from tilescore.service import disclosure, logs
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
@@ -28,6 +28,9 @@ _LOCKED_RUN = _RUN.with_for_update(of=Run, key_share=True)
 _UPLOADED = select(
     PredictionLayer.tile_id, PredictionLayer.layer, PredictionLayer.digest, PredictionLayer.header
 ).where(PredictionLayer.run_id == bindparam("run"), PredictionLayer.tile_id.in_(bindparam("tiles")))
+_RECORDS = select(Prediction.tile_id, Prediction.record).where(
+    Prediction.run_id == bindparam("run"), Prediction.tile_id.in_(bindparam("tiles"))
+)
 
 
 def find(session: Session, run_id: str, *, lock: bool = False) -> Run:
@@ -96,6 +99,12 @@ def uploaded_layers(session: Session, run: Run, tile_ids: list[int]) -> defaultd
     return layers
 
 
+def records(session: Session, run: Run, tile_ids: list[int]) -> dict[int, str]:
+    """The `TileRecord`, as JSON, of each of those tiles that has one."""
+    rows = session.connection().execute(_RECORDS, {"run": run.id, "tiles": tile_ids})
+    return {tile_id: record for tile_id, record in rows if record}
+
+
 def missing(run: Run) -> Select[int, str]:
     """The position and id of each tile that the run has not supplied in full."""
     supplied = exists().where(
@@ -142,11 +151,8 @@ def results(
             query = query.order_by(order.nulls_last(), Tile.position).offset(paging.start)
             rows, cursor = paging.cut(session.execute(query).all())
         # Records are fetched apart, so that the sort does not carry them all.
-        wanted = select(Prediction.tile_id, Prediction.record).where(
-            Prediction.run_id == run.id, Prediction.tile_id.in_([row.id for row in rows])
-        )
-        records = dict(session.execute(wanted).all())
-    items = [_result(record) for row in rows if (record := records.get(row.id))]
+        found = records(session, run, [row.id for row in rows])
+    items = [_result(found[row.id]) for row in rows if row.id in found]
     return Page[TileResult](items=items, next=cursor)
 
 
@@ -181,7 +187,7 @@ def _prediction(run: Run, name: str) -> Select[str, str | None]:
 
 
 def _result(record: str) -> TileResult:
-    return TileRecord.model_validate_json(record).result()
+    return TileResult.model_validate_json(record)
 
 
 def _views(
