@@ -42,6 +42,12 @@ def render(template: str, **context: Any) -> str:
     return _environment().get_template(f"{template}.html").render(context)
 
 
+def compile_templates() -> None:
+    """Otherwise each is compiled when it is first used, which takes longer than the page."""
+    for name in _environment().list_templates():
+        _environment().get_template(name)
+
+
 def _moment(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC"
 

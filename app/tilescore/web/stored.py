@@ -5,10 +5,8 @@ from functools import lru_cache
 from threading import Semaphore
 
 import numpy as np
-from sqlalchemy import select
 
 from tilescore.evaluate.files import TileFiles
-from tilescore.evaluate.metadata import TileMetadata
 from tilescore.evaluate.tiles import load_tile
 from tilescore.rasters import Grid, Header
 from tilescore.scoring.maps import NoMap, TileMaps
@@ -21,7 +19,7 @@ from tilescore.service.database import Database
 from tilescore.service.paging import Paging
 from tilescore.service.runs import files
 from tilescore.service.runs import queries as runs
-from tilescore.service.tables import Benchmark, Run, Tile
+from tilescore.service.tables import Benchmark, Run
 from tilescore.service.tokens.access import Caller
 from tilescore.web.views.scores import Scores, Tiles
 
@@ -73,10 +71,8 @@ def tiles_of(service: Service, benchmark: Benchmark) -> Tiles:
 
 @lru_cache(maxsize=16)
 def _tiles(database: Database, benchmark_id: int, _fingerprint: str | None) -> Tiles:
-    query = select(Tile.name, Tile.facts).where(Tile.benchmark_id == benchmark_id)
     with database.read() as session:
-        rows = session.connection().execute(query).all()
-    return Tiles({name: TileMetadata.model_validate_json(facts or "{}") for name, facts in rows})
+        return Tiles(benchmarks.tile_facts(session, benchmark_id))
 
 
 def sees_maps(caller: Caller) -> bool:

@@ -12,7 +12,7 @@ from starlette.datastructures import QueryParams
 from tilescore.problems import Problem
 from tilescore.service.http import errors
 from tilescore.verdicts import parse_slice
-from tilescore.web import rendering
+from tilescore.web import rendering, warming
 
 HEADERS = {
     "Content-Security-Policy": f"{rendering.POLICY}; form-action 'self'; frame-ancestors 'none'; "
@@ -62,6 +62,7 @@ def page(request: Request, template: str, status: int = 200, **context: Any) -> 
         assets=f"/static/{rendering.assets_version()}",
         **context,
     )
+    warming.begin()
     return HTMLResponse(text.encode(errors="replace"), status, HEADERS)
 
 

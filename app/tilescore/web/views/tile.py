@@ -23,6 +23,7 @@ TITLES = {
     "prediction": "Prediction",
     "reference": "Reference",
     "error": "Error",
+    "unaligned": "Prediction, as given",
     "slope_error": "Slope error",
     "rendering": "Prediction, rendered",
     "ortho": "Ortho",
@@ -30,6 +31,7 @@ TITLES = {
 }
 _NOTES = {
     "error": "prediction − reference",
+    "unaligned": "on its own scale, as no positive one fits it",
     "slope_error": "blue is too gentle, red too steep",
     "rendering": "Lunar-Lambert, under the ortho’s sun",
     "ortho": "stretched, as it is scored",
@@ -166,7 +168,7 @@ def _note(drawing: Drawing) -> str:
         notes.append("in luma")
     if name not in TITLES:
         notes.append("each pixel’s squared error" if drawing.map.squared else "at each pixel")
-    if bands > 1 and name in SIDES:
+    if bands > 1 and drawing.map.style == "photo":
         notes.append("" if bands == 3 else f"{'bands 1–3' if bands > 3 else 'band 1'} of {bands}")
     elif bands > 1:
         notes.append("in the worst band" if drawing.map.style == "signed" else "mean of bands")
