@@ -24,7 +24,7 @@ from rasterio.vrt import WarpedVRT
 
 import tilescore
 from benchmarks.harness import terrain
-from tilescore.evaluate.layout import open_references
+from tilescore.evaluate.folders import open_references
 from tilescore.evaluate.scenes import Tiling, cut_prediction, cut_references
 from tilescore.rasters import SceneFile, read_header
 from tilescore.scoring.protocol import resolve

@@ -5,8 +5,9 @@ from rasterio import Affine
 
 from tests.rasters.files import UTM, noise, npy, write, writing
 from tilescore.errors import GridMismatch, NoPixelSize, ShapeMismatch
+from tilescore.evaluate.files import TileFiles
 from tilescore.evaluate.metadata import TileMetadata
-from tilescore.evaluate.tiles import TileFiles, check_tile, load_tile, score_tiles
+from tilescore.evaluate.tiles import check_tile, load_tile, score_tiles
 from tilescore.rasters import read_header
 from tilescore.scoring.protocol import resolve
 from tilescore.scoring.suite import suite_for

@@ -8,7 +8,8 @@ from tests.gpu import pretend
 from tests.rasters.files import npy
 from tilescore import Array, Metric
 from tilescore.errors import NoGpu
-from tilescore.evaluate.tiles import TileFiles, score_tiles
+from tilescore.evaluate.files import TileFiles
+from tilescore.evaluate.tiles import score_tiles
 from tilescore.scoring import devices, registry
 from tilescore.scoring.protocol import resolve
 from tilescore.scoring.suite import Suite

@@ -12,6 +12,7 @@ from skimage.color import rgb2lab
 
 from tilescore.errors import InvalidInput
 from tilescore.rasters import Grid, pictures, read_raster
+from tilescore.rasters.writing import map_geotiff
 from tilescore.scoring.maps import NoMap, TileMaps
 from tilescore.scoring.protocol import resolve
 from tilescore.scoring.suite import suite_for
@@ -234,7 +235,7 @@ def test_a_geotiff_lies_where_the_reference_does(down):
     north_up = (GROUND + 3_400_000)[None]
     north_up[0, 0, 0] = np.nan
 
-    raster = read_raster(pictures.geotiff(north_up, grid, "reference", "m"))
+    raster = read_raster(map_geotiff(north_up, grid, "reference", "m"))
 
     assert raster.header.grid.transform == grid.transform
     np.testing.assert_array_equal(raster.values, north_up[:, :: -down // 2])

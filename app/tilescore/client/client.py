@@ -91,8 +91,8 @@ class Client(Standings, Administration):
         progress: Progress | None = None,
     ) -> Run:
         """Upload a file, folder or archive as a new run, and finish it. A failure cancels it."""
-        from tilescore.evaluate.layout import is_single, open_predictions, pair
-        from tilescore.evaluate.names import is_cut_from, source_of
+        from tilescore.evaluate.folders import is_single, open_predictions
+        from tilescore.evaluate.names import is_cut_from, pair, source_of
 
         with open_predictions(prediction) as files:
             run = self.run(benchmark, model=model, version=version, metadata=metadata, resume=False)
@@ -163,7 +163,8 @@ class Client(Standings, Administration):
         `tile_size`, each reference is a scene to cut, and blocks of `block_size` pixels can be the
         units of its statistics.
         """
-        from tilescore.evaluate.layout import layer_warnings, open_references
+        from tilescore.evaluate.folders import open_references
+        from tilescore.evaluate.layout import layer_warnings
         from tilescore.evaluate.protocols import for_cutting, read_protocol, with_models
 
         source = read_protocol(protocol) if isinstance(protocol, str | Path) else dict(protocol)

@@ -13,7 +13,7 @@ from tilescore.client.connection import Connection
 from tilescore.client.uploading import Progress, send_files
 
 if TYPE_CHECKING:
-    from tilescore.evaluate.layout import ReferenceSet
+    from tilescore.evaluate.folders import ReferenceSet
     from tilescore.evaluate.metadata import TileMetadata
 
 

@@ -1,37 +1,14 @@
-"""Arranges the files of a folder or archive into tiles and layers."""
+"""Arranges the names of a folder's or an archive's files into tiles and layers."""
 
-import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Collection, Iterable, Mapping
 from typing import Literal, TypeVar
 
 from tilescore.errors import InvalidLayout, listed
-from tilescore.evaluate.archives import is_archive, members
 from tilescore.evaluate.metadata import TileMetadata
-from tilescore.evaluate.names import extension, match, pair, tile_id
-from tilescore.evaluate.table import read_table
-
-__all__ = [
-    "REFERENCE_LAYERS",
-    "ReferenceSet",
-    "arrange",
-    "attach",
-    "attach_files",
-    "find_table",
-    "is_single",
-    "metadata_for",
-    "open_predictions",
-    "open_references",
-    "pair",
-    "tile_id",
-    "tile_layers",
-]
+from tilescore.evaluate.names import extension, match, tile_id
 
 Side = Literal["prediction", "reference"]
 T = TypeVar("T")
@@ -40,31 +17,6 @@ REFERENCE_LAYERS = frozenset({"reference", "mask", "ortho"})
 """Layers that a prediction never brings: with its own mask it could choose where it is scored."""
 _KNOWN_LAYERS = REFERENCE_LAYERS | {"prediction"}
 _OTHER_TABLE = re.compile(r"(^|/)tiles\.(xlsx?|ods|numbers|tsv|csv\.csv|csv\.txt)$", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class ReferenceSet:
-    """The reference side of a benchmark, as files."""
-
-    tiles: dict[str, dict[str, Path]]
-    """Each tile's files, by layer."""
-    metadata: dict[str, TileMetadata]
-    """An entry for every tile, empty where `tiles.csv` has no row."""
-
-
-@contextmanager
-def open_references(path: str | Path) -> Iterator[ReferenceSet]:
-    """The references in a file, folder or archive. An archive's files last until the block ends."""
-    with _opened(Path(path), "reference") as (tiles, table):
-        rows = read_table(table.read_bytes()) if table else {}
-        yield ReferenceSet(tiles, metadata_for(tiles, rows))
-
-
-@contextmanager
-def open_predictions(path: str | Path) -> Iterator[dict[str, dict[str, Path]]]:
-    """Each tile's files by layer, from a file, folder or archive."""
-    with _opened(Path(path), "prediction") as (tiles, _):
-        yield tiles
 
 
 def tile_layers(prediction: Mapping[str, T], reference: Mapping[str, T]) -> dict[str, T]:
@@ -140,7 +92,7 @@ def arrange(
 
 def find_table(names: Iterable[str]) -> str | None:
     """The name of the `tiles.csv` nearest the top, if there is one."""
-    tables = [n for n in names if n.lower().rpartition("/")[2] == "tiles.csv" and not _is_junk(n)]
+    tables = [n for n in names if n.lower().rpartition("/")[2] == "tiles.csv" and not is_junk(n)]
     return min(tables, key=lambda name: (name.count("/"), name), default=None)
 
 
@@ -176,7 +128,7 @@ def attach_files(
 def _refuse_other_tables(names: Iterable[str]) -> None:
     """Left unread, one would change scores: it holds pixel sizes and scenes."""
     for name in names:
-        if _OTHER_TABLE.search(name) and not _is_junk(name):
+        if _OTHER_TABLE.search(name) and not is_junk(name):
             raise InvalidLayout(
                 f'{name} would not be read. Save it as tiles.csv ("CSV UTF-8"), or remove it.'
             )
@@ -189,13 +141,14 @@ def _refuse_duplicates(groups: Iterable[list[str]]) -> None:
         )
 
 
-def _is_junk(name: str) -> bool:
+def is_junk(name: str) -> bool:
+    """Whether a file is hidden, or in a folder that is."""
     return any(part.startswith(".") or part == "__MACOSX" for part in name.split("/"))
 
 
 def _rasters(names: Iterable[str]) -> list[str]:
     """The names of rasters. A detached label counts only when its data is not among them."""
-    rasters = [name for name in names if extension(name) and not _is_junk(name)]
+    rasters = [name for name in names if extension(name) and not is_junk(name)]
     if len(set(rasters)) < len(rasters):
         copies = defaultdict(list)
         for name in rasters:
@@ -213,68 +166,3 @@ def _layer(folder: str) -> str:
 
 def _folders(files: Mapping[str, list[str]]) -> set[str]:
     return {_layer(folder) for folder in {parts[0] for parts in files.values() if len(parts) > 1}}
-
-
-@contextmanager
-def _opened(path: Path, main: Side) -> Iterator[tuple[dict[str, dict[str, Path]], Path | None]]:
-    """The tiles at a path, and their table."""
-    path = path.expanduser()
-    if path.is_dir():
-        yield _in_folder(path, main, packed=False)
-    elif is_single(path):
-        yield {tile_id(path.name): {main: path}}, None
-    else:
-        with TemporaryDirectory(prefix="tilescore-") as folder:
-            _unpack(path, Path(folder))
-            yield _in_folder(Path(folder), main, packed=True)
-
-
-def is_single(path: Path) -> bool:
-    """Whether a path is one raster, rather than a folder or an archive."""
-    if (path := path.expanduser()).is_dir():
-        return False
-    try:
-        with path.open("rb") as file:
-            return not is_archive(file, path.name)
-    except OSError as error:
-        raise InvalidLayout(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-
-
-def _unpack(archive: Path, folder: Path) -> None:
-    with archive.open("rb") as file:
-        for name, data in members(file):
-            try:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                with (folder / name).open("xb") as target:
-                    target.write(data)
-            except OSError as error:
-                raise InvalidLayout(
-                    f"{name} cannot be unpacked from {archive}: {error.strerror}. "
-                    "Unpack the archive yourself, and give its folder."
-                ) from None
-
-
-def _in_folder(
-    folder: Path, main: Side, packed: bool
-) -> tuple[dict[str, dict[str, Path]], Path | None]:
-    try:
-        names = list(_walk(str(folder), "", frozenset({os.path.realpath(folder)})))
-    except OSError as error:
-        raise InvalidLayout(f"{error.filename} cannot be read: {error.strerror}.") from None
-    tiles = {
-        tile: {layer: folder / name for layer, name in layers.items()}
-        for tile, layers in arrange(names, main, packed=packed).items()
-    }
-    table = find_table(names)
-    return tiles, folder / table if table else None
-
-
-def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
-    """Relative names of all files. Links to folders are followed, unless they make a loop."""
-    with os.scandir(folder) as found:
-        entries = [entry for entry in found if not _is_junk(entry.name)]
-    for entry in entries:
-        if not entry.is_dir():
-            yield prefix + entry.name
-        elif (real := os.path.realpath(entry)) not in ancestors:
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilescore.errors import InvalidInput, InvalidProtocol, NoDataRange
-from tilescore.evaluate.layout import open_references
+from tilescore.evaluate.folders import open_references
 from tilescore.rasters import read_raster
 from tilescore.scoring.metrics.niqe import fit_pristine
 

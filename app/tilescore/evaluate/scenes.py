@@ -13,8 +13,8 @@ import numpy as np
 
 from tilescore.errors import InvalidInput, InvalidLayout, InvalidProtocol, TooLarge
 from tilescore.evaluate.files import Cut, TileFiles, blame, window_of
+from tilescore.evaluate.folders import ReferenceSet
 from tilescore.evaluate.grids import Grids
-from tilescore.evaluate.layout import ReferenceSet
 from tilescore.evaluate.metadata import Position, TileMetadata
 from tilescore.evaluate.names import cut_id
 from tilescore.rasters import Header, Raster, SceneFile, Window, to_bytes

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tilescore.errors import InvalidInput
-from tilescore.evaluate import layout
+from tilescore.evaluate import folders, layout
 from tilescore.evaluate.files import Layer, TileFiles
 from tilescore.evaluate.metadata import TileMetadata
-from tilescore.evaluate.names import is_cut_from
+from tilescore.evaluate.names import is_cut_from, pair
 from tilescore.rasters import Raster, from_array
 from tilescore.scoring.suite import Suite
 
@@ -76,7 +76,7 @@ def _cut(
 
 
 def _paired(predictions: _Tiles, references: Mapping[str, object]) -> _Tiles:
-    return {tile: predictions[own] for own, tile in layout.pair(predictions, references).items()}
+    return {tile: predictions[own] for own, tile in pair(predictions, references).items()}
 
 
 def _joined(
@@ -103,7 +103,7 @@ def _references(
     references: dict[str, dict[str, Path | Raster]]
     metadata: Mapping[str, TileMetadata] = {}
     if _is_path(reference):
-        opened = stack.enter_context(layout.open_references(reference))
+        opened = stack.enter_context(folders.open_references(reference))
         references = {tile: dict(files) for tile, files in opened.tiles.items()}
         metadata = opened.metadata
     else:
@@ -114,7 +114,7 @@ def _references(
             for files in references.values():
                 files[name] = shared
         else:
-            found = stack.enter_context(layout.open_references(layer)).tiles
+            found = stack.enter_context(folders.open_references(layer)).tiles
             for own, tile in layout.attach_files(name, found, references, str(layer)).items():
                 references[tile][name] = found[own]["reference"]
     return references, metadata
@@ -122,7 +122,7 @@ def _references(
 
 def _predictions(stack: ExitStack, prediction: Any, references: _Tiles) -> _Tiles:
     if _is_path(prediction):
-        return stack.enter_context(layout.open_predictions(prediction))
+        return stack.enter_context(folders.open_predictions(prediction))
     if len(references) != 1:
         raise InvalidInput(
             f"The prediction is one array, but there are {len(references)} references. "
@@ -136,7 +136,7 @@ def _is_path(side: Any) -> bool:
 
 
 def _is_single(side: Any) -> bool:
-    return not _is_path(side) or layout.is_single(Path(side))
+    return not _is_path(side) or folders.is_single(Path(side))
 
 
 def _raster(layer: str, array: Any) -> Raster:

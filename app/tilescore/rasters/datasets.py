@@ -69,7 +69,7 @@ def decode(
 ) -> Raster:
     """A dataset's pixels, or those of a window."""
     bands = header.shape[0]
-    part = window and tuple((axis.start, axis.stop) for axis in window.slices)
+    part = window and window.ranges
     stored = dataset.read(window=part)
     values = stored[:bands].astype(decoded_type(stored.dtype), copy=False)
     holes = None

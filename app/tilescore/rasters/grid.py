@@ -41,6 +41,11 @@ class Window(NamedTuple):
         """For indexing rows and columns."""
         return slice(self.row, self.row + self.rows), slice(self.column, self.column + self.columns)
 
+    @property
+    def ranges(self) -> tuple[tuple[int, int], ...]:
+        """As rasterio takes a window."""
+        return tuple((axis.start, axis.stop) for axis in self.slices)
+
     def turned(self, steps: tuple[int, int], size: tuple[int, int]) -> "Window":
         """The same pixels of a raster of `size`, once it is sliced with `steps`."""
         row = self.row if steps[0] > 0 else size[0] - self.row - self.rows

@@ -1,7 +1,8 @@
-"""Maps as pictures and as GeoTIFFs. A pixel that has no value is transparent, or nodata."""
+"""Maps as pictures. A pixel that has no value is transparent."""
 
 import io
 import math
+import zlib
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distribution
@@ -10,8 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-
-from tilescore.rasters.grid import Grid
 
 Values = NDArray[Any]
 Colours = NDArray[np.uint8]
@@ -108,32 +107,10 @@ def relief_png(heights: Values, scale: Scale, rise: tuple[float, float]) -> byte
 def _rgb_png(bands: list[Colours], holes: Values) -> bytes:
     if holes.any():
         bands = [*bands, np.where(holes, 0, 255).astype(np.uint8)]
-    return _png(Image.merge("RGBA"[: len(bands)], [Image.fromarray(band) for band in bands]))
+    image = Image.merge("RGBA"[: len(bands)], [Image.fromarray(band) for band in bands])
+    return _png(image, compress_type=zlib.Z_RLE)  # A search for repeats finds few in a photo.
 
 
 def _png(image: Image.Image, **options: int) -> bytes:
     image.save(file := io.BytesIO(), "PNG", compress_level=1, **options)
     return file.getvalue()
-
-
-def geotiff(values: Values, grid: Grid | None, name: str, unit: str) -> bytes:
-    """North-up floats, [bands, rows, columns], on `grid` and in its own row order."""
-    import rasterio
-    from rasterio.io import DatasetWriter, MemoryFile
-
-    from tilescore.rasters.gdal import ignore_missing_georeferencing
-
-    bands, rows, columns = values.shape
-    profile: dict[str, Any] = {"count": bands, "height": rows, "width": columns}
-    profile |= {"nodata": math.nan, "compress": "deflate", "zlevel": 1}
-    if grid:
-        values = values[:, :: grid.steps[0], :: grid.steps[1]]
-        profile |= {"transform": rasterio.Affine(*grid.transform), "crs": grid.crs}
-    # Single precision would round a planetary radius to a quarter of a metre.
-    dtype = "float64" if (abs(values) > 2**15).any() else "float32"
-    ignore_missing_georeferencing()
-    with rasterio.Env(GDAL_PAM_ENABLED="NO"), MemoryFile() as file:
-        with DatasetWriter(file.name, "w", driver="GTiff", dtype=dtype, **profile) as dataset:
-            dataset.write(values.astype(dtype))
-            dataset.descriptions, dataset.units = [name] * bands, [unit] * bands
-        return bytes(file.read())

@@ -16,7 +16,7 @@ from tilescore.errors import NotARaster
 from tilescore.rasters.arrays import FORMATS, from_array
 from tilescore.rasters.datasets import RESAMPLED_TAG, interpretation
 from tilescore.rasters.gdal import ignore_missing_georeferencing
-from tilescore.rasters.grid import Window
+from tilescore.rasters.grid import Grid, Window
 from tilescore.rasters.raster import Header, Raster, SceneFile, Windowed
 from tilescore.rasters.reading import file_format
 from tilescore.rasters.scenes import SceneFiles
@@ -38,6 +38,20 @@ def to_geotiff(raster: Raster) -> bytes:
         return bytes(file.read())
 
 
+def map_geotiff(values: NDArray[Any], grid: Grid | None, name: str, unit: str) -> bytes:
+    """North-up floats, [bands, rows, columns], for any GIS: on `grid`, in its own row order."""
+    if grid:
+        values = values[:, :: grid.steps[0], :: grid.steps[1]]
+    # Single precision would round a planetary radius to a quarter of a metre.
+    dtype = "float64" if (abs(values) > 2**15).any() else "float32"
+    header = Header(shape=values.shape, dtype=dtype, format="GeoTIFF", grid=grid)
+    with MemoryFile() as file:
+        with _created(file.name, header, None, nodata=np.nan, compress="deflate") as dataset:
+            dataset.write(values.astype(dtype))
+            dataset.descriptions, dataset.units = [name] * len(values), [unit] * len(values)
+        return bytes(file.read())
+
+
 def portable_scene(scene: Any, target: Path) -> Path:
     """A file that a server reads as this path or array is read here: itself, or else `target`."""
     if not isinstance(scene, str | os.PathLike):
@@ -56,17 +70,11 @@ def _write_scene(scene: Windowed, target: Path) -> Path:
     if scene.header.bands:
         raise NotARaster("Named bands cannot be cut. Give them as tiles.")
     _, rows, columns = scene.header.shape
-    palette, layout = (
-        scene.window(Window(0, 0, 1, 1)).palette,
-        {"tiled": True, "bigtiff": "if_safer"},
-    )
-    with _created(str(target), scene.header, palette, **layout) as dataset:
+    palette = scene.window(Window(0, 0, 1, 1)).palette
+    with _created(str(target), scene.header, palette, tiled=True, bigtiff="if_safer") as dataset:
         for row, column in product(range(0, rows, _PIECE), range(0, columns, _PIECE)):
             window = Window(row, column, min(_PIECE, rows - row), min(_PIECE, columns - column))
-            values, place = (
-                scene.window(window).values,
-                tuple((s.start, s.stop) for s in window.slices),
-            )
+            values, place = scene.window(window).values, window.ranges
             dataset.write(np.ma.filled(values, 0), window=place)
             if values.dtype.kind != "f":
                 holes = np.ma.getmaskarray(values)
@@ -82,6 +90,7 @@ def _created(
 ) -> Iterator[Any]:
     """A new GeoTIFF with all that the header says."""
     bands, rows, columns = header.shape
+    profile = {"compress": "zstd", "zstd_level": 1, "zlevel": 1, **profile}
     profile |= {"count": bands, "height": rows, "width": columns, "dtype": header.dtype}
     if header.grid:
         profile |= {"transform": rasterio.Affine(*header.grid.transform), "crs": header.grid.crs}
@@ -92,9 +101,7 @@ def _created(
     ignore_missing_georeferencing()
     with (
         rasterio.Env(GDAL_TIFF_INTERNAL_MASK="YES", GDAL_PAM_ENABLED="NO"),
-        DatasetWriter(
-            name, "w", driver="GTiff", compress="zstd", zstd_level=1, **profile
-        ) as dataset,
+        DatasetWriter(name, "w", driver="GTiff", **profile) as dataset,
     ):
         if palette is not None:
             dataset.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))

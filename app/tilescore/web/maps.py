@@ -1,14 +1,15 @@
 """`/v1/runs/{run}/tiles/{tile}/maps`: computed when asked for, by the scoring code."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from hashlib import sha256
 from importlib.metadata import version
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
-from tilescore.rasters import pictures
+from tilescore.scoring.maps import TileMaps
 from tilescore.service.http.dependencies import Calling, Served, TileId
 from tilescore.service.runs.routes import OwnRun
 from tilescore.web.stored import DRAWING, ScoredTile, scored_tile
@@ -40,8 +41,41 @@ def _file(media_type: str) -> dict[str, Any]:
     return {"response_class": Response, "responses": responses}
 
 
-@router.get("/{name}.png", **_file("image/png"))
-def get_map_picture(
+@dataclass
+class _Asked:
+    """What every call for a map says, and the tile that the caller is allowed."""
+
+    request: Request
+    run_id: str
+    tile: ScoredTile
+    name: str
+    band: str | None
+
+    def answer(self, make: Callable[[TileMaps], Response]) -> Response:
+        """A repeat is answered without reading a raster."""
+        url = self.request.url
+        identity = f"{_RELEASE} {self.tile.identity} {url.path}?{url.query}"
+        tag = f'"{sha256(identity.encode(errors="replace")).hexdigest()[:32]}"'
+        if tag in self.request.headers.get("if-none-match", ""):
+            response = Response(None, 304)
+        else:
+            with DRAWING:
+                response = make(self.tile.maps(self.band))
+        # While a run is open, replacing a failed tile can change the fit of its scene.
+        freshness = f"max-age={KEPT_SECONDS}" if self.tile.is_final else "no-cache"
+        response.headers.update(
+            {
+                "ETag": tag,
+                "Cache-Control": f"private, {freshness}",
+                "Vary": "Authorization, Cookie",
+                "Cross-Origin-Resource-Policy": "same-origin",
+                "X-Content-Type-Options": "nosniff",
+            }
+        )
+        return response
+
+
+def _asked(
     service: Served,
     caller: Calling,
     own: OwnRun,
@@ -49,87 +83,53 @@ def get_map_picture(
     name: MapName,
     request: Request,
     band: Band = None,
-    size: Size = None,
-    min: Limit = None,
-    max: Limit = None,
+) -> _Asked:
+    return _Asked(request, own.id, scored_tile(service, caller, own, tile), name, band)
+
+
+Asked = Annotated[_Asked, Depends(_asked)]
+
+
+@router.get("/{name}.png", **_file("image/png"))
+def get_map_picture(
+    asked: Asked, size: Size = None, min: Limit = None, max: Limit = None
 ) -> Response:
     """A map in colour, north up, and transparent where it has no value. Needs a `read` token.
 
     The header `Tilescore-Scale` gives the values at the two ends of its colour scale.
     """
 
-    def draw(scored: ScoredTile) -> Response:
-        drawing = Drawing(scored.maps(band), name, size, min, max)
+    def draw(maps: TileMaps) -> Response:
+        drawing = Drawing(maps, asked.name, size, min, max)
         response = Response(drawing.png(), media_type="image/png")
         if not drawing.is_categorical:
             response.headers["Tilescore-Scale"] = f"{drawing.scale.low!r}, {drawing.scale.high!r}"
         return response
 
-    return _cached(request, scored_tile(service, caller, own, tile), draw)
+    return asked.answer(draw)
 
 
 @router.get("/{name}.tif", **_file("image/tiff"))
-def get_map_raster(
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
-    tile: TileId,
-    name: MapName,
-    request: Request,
-    band: Band = None,
-) -> Response:
+def get_map_raster(asked: Asked) -> Response:
     """A map's values as a GeoTIFF on the reference's grid, with NaN as nodata."""
+    from tilescore.rasters.writing import map_geotiff
 
-    def write(scored: ScoredTile) -> Response:
-        found = (maps := scored.maps(band)).get(name)
-        data = pictures.geotiff(found.values, scored.grid(maps.band), name, found.unit)
-        file = quote("-".join(filter(None, [own.id, tile, maps.band, name])), safe="")
-        saved = {"Content-Disposition": f"attachment; filename*=UTF-8''{file}.tif"}
+    def write(maps: TileMaps) -> Response:
+        found = maps.get(asked.name)
+        data = map_geotiff(found.values, asked.tile.grid(maps.band), asked.name, found.unit)
+        file = "-".join(filter(None, [asked.run_id, maps.tile.id, maps.band, asked.name]))
+        saved = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(file, safe='')}.tif"}
         return Response(data, headers=saved, media_type="image/tiff")
 
-    return _cached(request, scored_tile(service, caller, own, tile), write)
+    return asked.answer(write)
 
 
 @router.get("/{name}.values", include_in_schema=False)
-def get_map_readings(
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
-    tile: TileId,
-    name: MapName,
-    request: Request,
-    band: Band = None,
-    size: Size = None,
-) -> Response:
+def get_map_readings(asked: Asked, size: Size = None) -> Response:
     """What a page shows under the pointer."""
 
-    def pack(scored: ScoredTile) -> Response:
-        data = Drawing(scored.maps(band), name, size).readings()
+    def pack(maps: TileMaps) -> Response:
+        data = Drawing(maps, asked.name, size).readings()
         return Response(data, media_type="application/octet-stream")
 
-    return _cached(request, scored_tile(service, caller, own, tile), pack)
-
-
-def _cached(
-    request: Request, scored: ScoredTile, make: Callable[[ScoredTile], Response]
-) -> Response:
-    """A repeat is answered without reading a raster, once the caller's right has been checked."""
-    identity = f"{_RELEASE} {scored.identity} {request.url.path}?{request.url.query}"
-    tag = f'"{sha256(identity.encode(errors="replace")).hexdigest()[:32]}"'
-    if tag in request.headers.get("if-none-match", ""):
-        response = Response(None, 304)
-    else:
-        with DRAWING:
-            response = make(scored)
-    # While a run is open, replacing a failed tile can change the fit of its scene.
-    freshness = f"max-age={KEPT_SECONDS}" if scored.is_final else "no-cache"
-    response.headers.update(
-        {
-            "ETag": tag,
-            "Cache-Control": f"private, {freshness}",
-            "Vary": "Authorization, Cookie",
-            "Cross-Origin-Resource-Policy": "same-origin",
-            "X-Content-Type-Options": "nosniff",
-        }
-    )
-    return response
+    return asked.answer(pack)

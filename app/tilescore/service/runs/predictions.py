@@ -8,7 +8,8 @@ from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.orm import Session
 
 from tilescore.errors import GridMismatch, InvalidLayout, MissingLayer, listed
-from tilescore.evaluate.layout import REFERENCE_LAYERS, pair, tile_layers
+from tilescore.evaluate.layout import REFERENCE_LAYERS, tile_layers
+from tilescore.evaluate.names import pair
 from tilescore.evaluate.tiles import check_tile
 from tilescore.problems import Conflict
 from tilescore.service import disclosure
