@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo test lint format
+.PHONY: install demo test bench lint format
 
 install: .venv/.installed
 
@@ -12,6 +12,10 @@ demo: install
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+bench: install
+	$(UV) sync --quiet --locked --inexact --group bench
+	@$(BIN)/python -m benchmarks $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -98,6 +98,10 @@ def questions(rig, client, http, sets, policy_file):
         ),
         "its last 100": (get(f"{board}?cursor=900"),),
         "all 1,000 rows": (get(f"{board}?limit=1000"), lambda: client.leaderboard("busy")),
+        "all 1,000 rows, in one metric": (
+            get(f"{board}?limit=1000&metric=rmse"),
+            lambda: client.leaderboard("busy", metrics=["rmse"]),
+        ),
         "its first 100 on a slice": (
             get(f"{board}?slice=terrain=kind3"),
             lambda: client.leaderboard("busy", slice={"terrain": "kind3"}, limit=100),

@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.harness import head, once, row
 from benchmarks.tiles import GRID, PROTOCOL, Tiles
 from tests.service.rig import rig as new_rig
+from tilescore.local import cores
 
 DEPLOYMENTS = ("embedded", "production")
 CONNECTIONS = 4
@@ -28,7 +29,7 @@ RAW_BYTES = 2 << 30
 def deployed(deployment):
     with (
         TemporaryDirectory(prefix="tilescore-bench-") as folder,
-        new_rig(Path(folder), deployment, workers=os.cpu_count()) as rig,
+        new_rig(Path(folder), deployment, workers=cores()) as rig,
     ):
         yield rig
 

@@ -1,4 +1,4 @@
-"""A server's address, and how it hands its admin token to the same user's local clients."""
+"""This machine: its cores, a server's port, and the admin token that local clients find."""
 
 import os
 import socket
@@ -16,6 +16,11 @@ DEFAULT_PORT = 8000
 
 class PortTaken(InvalidInput):
     """The address cannot be listened on."""
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -74,3 +74,14 @@ def test_a_null_value_is_not_ranked(http):
 
     assert entry["rank"] is None
     assert "photo_consistency" in entry["reason"]
+
+
+def test_rows_can_be_cut_down_to_some_metrics(http, bench):
+    ok(submit(http, bench, predictions({"a": 1, "b": 2, "c": 3})))
+    path = f"/v1/benchmarks/{bench}/leaderboard"
+    [whole] = ok(http.get(path))["items"]
+
+    [cut] = ok(http.get(path, params={"metric": "delta_1"}))["items"]
+
+    assert cut == whole | {"metrics": {n: whole["metrics"][n] for n in ("rmse", "delta_1")}}
+    refused(http.get(path, params={"metric": "rmes"}), 422, "unknown_metric", "rmse")

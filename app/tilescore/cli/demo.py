@@ -9,7 +9,7 @@ import click
 
 from tilescore.cli import options, serving
 from tilescore.cli.terminal import progress_bar, say
-from tilescore.local import DEFAULT_HOST, DEFAULT_PORT, PortTaken, listen
+from tilescore.local import DEFAULT_HOST, DEFAULT_PORT, PortTaken, cores, listen
 
 if TYPE_CHECKING:
     from tilescore.client import Client
@@ -35,7 +35,7 @@ def demo(then_exit: bool, data: Path | None, port: int | None) -> None:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="tilescore-demo-")))
         # Defaults only: variables that name a real deployment must not bring the demo into it.
         settings = Settings.model_construct(data=data or scratch / "data", log_format="text")
-        workers = min(serving.cores(), 2)
+        workers = min(cores(), 2)
         try:
             first_choice = port if port is not None else 0 if then_exit else DEFAULT_PORT
             listener = listen(DEFAULT_HOST, first_choice)

@@ -10,18 +10,13 @@ import click
 
 from tilescore.cli import options
 from tilescore.cli.terminal import say
-from tilescore.local import DEFAULT_HOST, DEFAULT_PORT, listen
+from tilescore.local import DEFAULT_HOST, DEFAULT_PORT, cores, listen
 
 if TYPE_CHECKING:
     from tilescore.service.server import Running
     from tilescore.service.settings import Settings
 
 MAX_DEFAULT_WORKERS = 8
-
-
-def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def prepare_process(settings: "Settings") -> None:

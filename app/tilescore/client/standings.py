@@ -1,6 +1,6 @@
 """The client's calls on where models stand: leaderboards and aliases."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilescore.client.connection import Connection, route, slice_query
@@ -19,11 +19,16 @@ class Standings:
         sort: str | None = None,
         slice: Mapping[str, str] | None = None,
         per_model: PerModel | None = None,
+        metrics: Sequence[str] = (),
         limit: int | None = None,
     ) -> Leaderboard:
-        """One row per model version, or each model's best or latest, ranked by `sort`."""
+        """One row per model version, or each model's best or latest, ranked by `sort`.
+
+        With `metrics`, rows have only those and the one that ranks.
+        """
         path = route("benchmarks", benchmark, "leaderboard")
-        return self._board(path, limit, sort=sort, slice=slice_query(slice), per_model=per_model)
+        query = {"sort": sort, "per_model": per_model, "metric": list(metrics)}
+        return self._board(path, limit, slice=slice_query(slice), **query)
 
     def history(
         self,

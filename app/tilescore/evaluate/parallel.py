@@ -22,6 +22,7 @@ from threadpoolctl import threadpool_limits
 
 from tilescore.evaluate.files import Cut, TileFiles
 from tilescore.evaluate.tiles import loaders
+from tilescore.local import cores
 from tilescore.results import TileRecord
 from tilescore.scoring.devices import CPU
 from tilescore.scoring.metrics.wrappers import Wrapper
@@ -47,7 +48,7 @@ def score_all(suite: Suite, tiles: list[TileFiles]) -> Iterator[list[TileRecord]
         yield from ([record] for record in _records(suite, tiles))
         return
     values = prod(max(tiles, key=_weight).header("reference").shape)
-    workers = min(_cores(), max(_VALUES_IN_FLIGHT // values, 1))
+    workers = min(cores(), max(_VALUES_IN_FLIGHT // values, 1))
     if cut := isinstance(tiles[0].layers["reference"], Cut):
         workers = min(workers, _SCENE_THREADS)
     processes = min(workers, len(tiles) // _FORK_TILES)
@@ -92,10 +93,6 @@ def _weight(files: TileFiles) -> int:
         with suppress(OSError):
             return reference.stat().st_size
     return prod(files.header("reference").shape)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _may_fork(suite: Suite) -> bool:

@@ -19,6 +19,7 @@ from tilescore.service.http.guard import Guard
 from tilescore.service.http.observing import Observer
 from tilescore.service.leaderboards import routes as leaderboards
 from tilescore.service.runs import routes as runs
+from tilescore.service.runs import upload_routes
 from tilescore.service.runs.quotas import Backlogs
 from tilescore.service.tokens import routes as tokens
 from tilescore.service.webhooks import routes as webhooks
@@ -50,6 +51,7 @@ TAGS = {
 }
 
 ROUTERS = (
+    upload_routes.router,
     runs.submitting,
     runs.reading,
     comparisons.router,

@@ -1,5 +1,6 @@
 """Starting and stopping a server, with its migrations, admin token, workers and sweeper."""
 
+import gc
 import logging
 import socket
 from collections.abc import Callable, Iterator
@@ -16,12 +17,11 @@ from tilescore.problems import Unavailable
 from tilescore.service.app import create_app
 from tilescore.service.context import Service
 from tilescore.service.housekeeping import keeping_house
-from tilescore.service.http.guard import login_key
 from tilescore.service.jobs.broker import Broker
 from tilescore.service.jobs.pool import LocalPool
 from tilescore.service.jobs.sweeper import sweeping
 from tilescore.service.settings import Settings
-from tilescore.service.tokens.access import ensure_admin
+from tilescore.service.tokens.access import ensure_admin, login_key
 from tilescore.service.webhooks.sending import sending
 
 log = logging.getLogger(__name__)
@@ -84,6 +84,7 @@ def running(
             )
         )
         stopped = Event()
+        gc.freeze()  # Or a request would now and then wait for a search of all that is imported.
 
         def serve() -> None:
             try:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, select
@@ -154,7 +154,8 @@ def tile_facts(session: Session, benchmark_id: int) -> dict[str, TileMetadata]:
     """The metadata of each of a revision's tiles, by id."""
     query = select(Tile.name, Tile.facts).where(Tile.benchmark_id == benchmark_id)
     rows = session.connection().execute(query)
-    return {name: TileMetadata.model_validate_json(facts or "{}") for name, facts in rows}
+    parse = cache(TileMetadata.model_validate_json)  # Many tiles have the same.
+    return {name: parse(facts or "{}") for name, facts in rows}
 
 
 def unknown_tiles(session: Session, benchmark: Benchmark, names: list[str]) -> UnknownTile:

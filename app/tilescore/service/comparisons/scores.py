@@ -19,9 +19,13 @@ from tilescore.service.tables import Benchmark, Prediction, Run, RunMetric
 
 Packed = list[dict[str, object]]
 """A run's rows of `RunMetric`."""
+Sliced = tuple[Estimate | None, MetricSummary]
 
-_COLUMN = select(RunMetric.scores).where(
-    RunMetric.run_id == bindparam("run"), RunMetric.metric == bindparam("metric")
+SLICED_RUNS = 50
+"""How many runs' columns are in memory at once."""
+
+_COLUMNS = select(RunMetric.run_id, RunMetric.scores).where(
+    RunMetric.run_id.in_(bindparam("runs")), RunMetric.metric == bindparam("metric")
 )
 
 
@@ -99,7 +103,7 @@ def scored(service: Service, run: Run) -> ScoredRun:
         benchmark=run.benchmark.label,
         metric_versions=run.metric_versions,
         unranked=obstacle or run.unranked,
-        columns={} if obstacle else _Columns(service.database, frame, run.id),
+        columns={} if obstacle else _Columns(service.database, frame, run.id, {}),
     )
 
 
@@ -132,21 +136,35 @@ def on_slice(
     run_ids: Sequence[str],
     metrics: Sequence[str],
     tags: Mapping[str, str],
-) -> dict[str, dict[str, tuple[Estimate | None, MetricSummary]]]:
+) -> dict[str, dict[str, Sliced]]:
     """By run and by metric, the results on a slice. They are shared, so leave them unchanged."""
     _ensure_packed(service, run_ids)
     frame, key = frame_of(service, benchmark), tuple(sorted(tags.items()))
-    return {
-        run_id: {name: _on_slice(service.database, frame, run_id, name, key) for name in metrics}
-        for run_id in run_ids
-    }
+    found: dict[str, dict[str, Sliced]] = {run_id: {} for run_id in run_ids}
+    for metric in metrics:
+        slots = {run_id: _slot(frame, run_id, metric, key) for run_id in run_ids}
+        for some in chunks((run_id for run_id in run_ids if not slots[run_id]), SLICED_RUNS):
+            stored = _stored(service.database, some, metric)
+            for run_id in some:
+                read = {metric: stored[run_id]} if run_id in stored else {}
+                columns = _Columns(service.database, frame, run_id, read)
+                slots[run_id][:] = [statistics.on_slice(frame, columns, metric, tags)]
+        for run_id, [result] in slots.items():
+            found[run_id][metric] = result
+    return found
 
 
 @lru_cache(maxsize=10_000)
-def _on_slice(
-    database: Database, frame: Frame, run_id: str, metric: str, tags: tuple[tuple[str, str], ...]
-) -> tuple[Estimate | None, MetricSummary]:
-    return statistics.on_slice(frame, _Columns(database, frame, run_id), metric, dict(tags))
+def _slot(
+    frame: Frame, run_id: str, metric: str, tags: tuple[tuple[str, str], ...]
+) -> list[Sliced]:
+    """A place for a result, which never changes. Empty ones are filled many to a query."""
+    return []
+
+
+def _stored(database: Database, run_ids: list[str], metric: str) -> dict[str, bytes]:
+    with database.engine.connect() as connection:
+        return dict(connection.execute(_COLUMNS, {"runs": run_ids, "metric": metric}).all())
 
 
 def _ensure_packed(service: Service, run_ids: Sequence[str]) -> None:
@@ -167,19 +185,19 @@ def _ensure_packed(service: Service, run_ids: Sequence[str]) -> None:
 class _Columns(Mapping[str, bytes]):
     """Reads each metric's column when it is first asked for."""
 
-    def __init__(self, database: Database, frame: Frame, run_id: str) -> None:
+    def __init__(
+        self, database: Database, frame: Frame, run_id: str, read: dict[str, bytes]
+    ) -> None:
         self._database, self._names, self._run_id = database, frame.suite.metrics, run_id
-        self._read: dict[str, bytes] = {}
+        self._read = read
 
     def __getitem__(self, metric: str) -> bytes:
         if metric not in self._names:
             raise KeyError(metric)
         if metric not in self._read:
-            with self._database.engine.connect() as connection:
-                column = connection.scalar(_COLUMN, {"run": self._run_id, "metric": metric})
-            if column is None:
+            if not (stored := _stored(self._database, [self._run_id], metric)):
                 raise NotFound(f"Run {self._run_id} has just been deleted.")
-            self._read[metric] = column
+            self._read[metric] = stored[self._run_id]
         return self._read[metric]
 
     def __iter__(self) -> Iterator[str]:

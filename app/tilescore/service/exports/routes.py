@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from tilescore.service.exports import files
 from tilescore.service.http.dependencies import BenchmarkName, Calling, Served, Slice
 from tilescore.service.leaderboards import ranking
-from tilescore.service.leaderboards.routes import PerModelQuery, Sort
+from tilescore.service.leaderboards.routes import Metrics, PerModelQuery, Sort
 from tilescore.service.paging import Paging
 from tilescore.service.runs.routes import OwnRun
 from tilescore.views import Format
@@ -39,11 +39,14 @@ def export_leaderboard(
     tags: Slice,
     sort: Sort = None,
     per_model: PerModelQuery = None,
+    metric: Metrics = None,
     format: Format = "csv",
 ) -> StreamingResponse:
     """Every row of the leaderboard. A public one needs no token."""
     everything = Paging(0, sys.maxsize)
-    board = ranking.leaderboard(service, caller, benchmark, sort, everything, tags, per_model)
+    board = ranking.leaderboard(
+        service, caller, benchmark, sort, everything, tags, per_model, metric
+    )
     return _download(files.leaderboard(board, format), f"{board.benchmark}-leaderboard", format)
 
 

@@ -6,9 +6,7 @@ body limit answers in plain text, not with a problem document, so the limit is h
 
 import re
 from contextlib import suppress
-from hashlib import sha256
 
-from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -19,8 +17,7 @@ from tilescore.problems import Unauthorized
 from tilescore.service import logs
 from tilescore.service.context import Service
 from tilescore.service.http import errors
-from tilescore.service.tables import Token
-from tilescore.service.tokens.access import ANYONE, NO_TOKEN, Caller, identify
+from tilescore.service.tokens.access import ANYONE, NO_TOKEN, Caller, identify, identify_login
 
 PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/docs", "/openapi.json"})
 MAYBE_PUBLIC = re.compile(r"/v1/benchmarks/[^/]+/leaderboard(/export|/history)?")
@@ -63,23 +60,6 @@ class Guard:
         if scheme.lower() != "bearer" or not secret.strip():
             raise Unauthorized(NO_TOKEN)
         return await run_in_threadpool(identify, self.service, secret.strip())
-
-
-def login_key(secret: str) -> str:
-    """What a browser keeps in place of a token: its hash, of which the database has the hash.
-
-    A cookie also goes to every other port of its host, so it must be no token itself.
-    """
-    return sha256(secret.encode()).hexdigest()
-
-
-def identify_login(service: Service, key: str) -> Caller:
-    """The holder of the token that has that `login_key`."""
-    own = (Token.digest == login_key(key)) & Token.revoked_at.is_(None)
-    with service.database.engine.connect() as connection:
-        if row := connection.execute(select(Token.id, Token.scope).where(own)).first():
-            return Caller(row.id, row.scope)
-    raise Unauthorized("The token is unknown or revoked. Ask an admin for a new one.")
 
 
 def cookie_name(request: Request) -> str:

@@ -48,9 +48,13 @@ def leaderboard(
     paging: Paging,
     tags: Mapping[str, str] | None = None,
     per_model: PerModel | None = None,
+    metrics: Sequence[str] | None = None,
 ) -> Leaderboard:
-    """One revision's model versions, ranked by `sort` or else by the protocol's `rank_by`."""
-    board = _Board(service, caller, label, sort, dict(tags or {}))
+    """One revision's model versions, ranked by `sort` or else by the protocol's `rank_by`.
+
+    Rows have that metric and `metrics`, by default all.
+    """
+    board = _Board(service, caller, label, sort, dict(tags or {}), metrics)
     rows = _rank(_one_per_model(board.rows, per_model) if per_model else board.rows)
     # A group depends on every entry above it, and on none below.
     above = board.estimated(rows[: paging.start + paging.limit])
@@ -68,9 +72,10 @@ def history(
     sort: str | None,
     paging: Paging,
     tags: Mapping[str, str] | None = None,
+    metrics: Sequence[str] | None = None,
 ) -> Leaderboard:
     """The versions of one model, or of all, oldest first, with their ranks on the leaderboard."""
-    board = _Board(service, caller, label, sort, dict(tags or {}))
+    board = _Board(service, caller, label, sort, dict(tags or {}), metrics)
     rows = sorted((r for r in _rank(board.rows) if model in (None, r.model)), key=lambda r: r.age)
     if model is not None and not rows:
         remedy = suggestion(model, {row.model: None for row in board.rows})
@@ -84,13 +89,23 @@ class _Board:
     """Every version's row on one slice, not yet in order."""
 
     def __init__(
-        self, service: Service, caller: Caller, label: str, sort: str | None, tags: dict[str, str]
+        self,
+        service: Service,
+        caller: Caller,
+        label: str,
+        sort: str | None,
+        tags: dict[str, str],
+        metrics: Sequence[str] | None,
     ) -> None:
         self.service, self.caller, self.tags = service, caller, tags
         with service.database.read() as session:
             self.benchmark = benchmark = benchmarks.visible(session, caller, label)
             self.suite = benchmarks.suite_of(benchmark)
             self.sort = benchmarks.metric(benchmark, sort or self.suite.protocol.rank_by).name
+            wanted = {benchmarks.metric(benchmark, name).name for name in metrics or ()}
+            self.metrics = [
+                name for name in self.suite.metrics if not wanted or name in {self.sort, *wanted}
+            ]
             self.rows = _choose(session, benchmark, self.sort)
             self.aliases = aliases.by_run(session, benchmark)
         self.withheld = disclosure.is_withheld(caller, benchmark)
@@ -130,13 +145,13 @@ class _Board:
             }
         narrowed = [row.run_id for row in rows if row.has_scores and self.tags]
         sliced = narrowed and scores.on_slice(
-            self.service, benchmark, narrowed, list(self.suite.metrics), self.tags
+            self.service, benchmark, narrowed, self.metrics, self.tags
         )
         intervals, items = disclosure.shows_intervals(caller, benchmark), []
         for row in rows:
             if (run := runs.get(row.run_id)) is None:
                 continue  # Deleted meanwhile.
-            seen = disclosure.summary(caller, benchmark, Summary.model_validate_json(run.summary))
+            seen = disclosure.summary(caller, benchmark, self._summary(run.summary))
             if self.tags:
                 own = sliced.get(run.id, {}) if sliced else {}
                 seen["metrics"] = {
@@ -165,6 +180,12 @@ class _Board:
         return Leaderboard(
             benchmark=benchmark.label, sort=self.sort, slice=self.tags, items=items, next=cursor
         )
+
+    def _summary(self, stored: str) -> Summary:
+        """Most of a row's cost is its metrics, so only the wanted ones are built."""
+        whole = from_json(stored)
+        whole["metrics"] = {n: whole["metrics"][n] for n in self.metrics if n in whole["metrics"]}
+        return Summary.model_validate(whole)
 
 
 def _choose(session: Session, benchmark: Benchmark, sort: str) -> list[_Row]:

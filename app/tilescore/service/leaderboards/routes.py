@@ -11,6 +11,10 @@ from tilescore.views import Leaderboard, PerModel
 router = APIRouter(tags=["Results"])
 
 Sort = Annotated[str | None, Query(description="A metric; by default the protocol's.")]
+Metrics = Annotated[
+    list[str] | None,
+    Query(description="Only this metric, beside the one that ranks. Repeat it for more."),
+]
 PerModelQuery = Annotated[
     PerModel | None, Query(description="Only each model's best or latest version.")
 ]
@@ -25,12 +29,13 @@ def get_leaderboard(
     tags: Slice,
     sort: Sort = None,
     per_model: PerModelQuery = None,
+    metric: Metrics = None,
 ) -> Leaderboard:
     """One row per model version, from its latest ranked run, compared at full precision.
 
     A public leaderboard needs no token.
     """
-    return ranking.leaderboard(service, caller, benchmark, sort, paging, tags, per_model)
+    return ranking.leaderboard(service, caller, benchmark, sort, paging, tags, per_model, metric)
 
 
 @router.get("/benchmarks/{benchmark}/leaderboard/history")
@@ -42,6 +47,7 @@ def get_model_history(
     tags: Slice,
     model: Annotated[str | None, Query(description="By default every model.")] = None,
     sort: Sort = None,
+    metric: Metrics = None,
 ) -> Leaderboard:
     """A model's rows, oldest version first."""
-    return ranking.history(service, caller, benchmark, model, sort, paging, tags)
+    return ranking.history(service, caller, benchmark, model, sort, paging, tags, metric)

@@ -1,7 +1,5 @@
-"""`/v1/runs`, and a whole run in one call."""
+"""`/v1/runs`: opening, ending and reading them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request
@@ -9,13 +7,6 @@ from starlette.concurrency import run_in_threadpool
 
 from tilescore.results import TileResult
 from tilescore.service.context import Service
-from tilescore.service.http.bodies import (
-    FILES_BODY,
-    RASTER_BODY,
-    read_files,
-    read_raster,
-    read_scene,
-)
 from tilescore.service.http.dependencies import (
     ADMIN,
     ROOM,
@@ -29,11 +20,10 @@ from tilescore.service.http.dependencies import (
     wait_for,
 )
 from tilescore.service.requests import Label, NewRun
-from tilescore.service.runs import cutting, ending, lifecycle, predictions, queries, rescoring
-from tilescore.service.tables import Benchmark, Run
+from tilescore.service.runs import ending, lifecycle, queries, rescoring
+from tilescore.service.tables import Run
 from tilescore.service.tokens.access import Caller
-from tilescore.service.uploads import Layers, NamedFile, stored_archive, stored_files, stored_raster
-from tilescore.views import MissingTile, Page, Receipt, RunStatus, RunView
+from tilescore.views import MissingTile, Page, RunStatus, RunView
 
 submitting = APIRouter(tags=["Submitting"], dependencies=[SUBMIT])
 reading = APIRouter(prefix="/runs", tags=["Results"])
@@ -53,118 +43,12 @@ IdempotencyKey = Annotated[
 ]
 
 
-@submitting.post(
-    "/benchmarks/{benchmark}/submissions",
-    status_code=202,
-    dependencies=[ROOM],
-    openapi_extra=FILES_BODY,
-)
-async def submit_run(
-    service: Served,
-    caller: Calling,
-    benchmark: BenchmarkName,
-    model: Label,
-    version: Label,
-    request: Request,
-    partial: Partial = False,
-    wait: Wait = 0,
-    idempotency_key: IdempotencyKey = None,
-) -> RunView:
-    """A whole run in one call. If any file is refused, no run is made."""
-    target = await run_in_threadpool(
-        lifecycle.precheck, service, caller, benchmark, idempotency_key
-    )
-    new = NewRun(benchmark=target.label, model=model, version=version)
-
-    def take(files: list[NamedFile]) -> str:
-        with _stored_tiles(service, target, files) as tiles:
-            return lifecycle.submit(
-                service, caller, new, tiles, key=idempotency_key, partial=partial
-            )
-
-    async with read_files(request, service) as files:
-        run_id = await run_in_threadpool(take, files)
-    return await _view_when_ended(request, service, caller, run_id, wait)
-
-
 @submitting.post("/runs", status_code=201)
 def open_run(
     service: Served, caller: Calling, new: NewRun, idempotency_key: IdempotencyKey = None
 ) -> RunView:
     """Upload its tiles as they are predicted, then finish it."""
     return queries.view(service, caller, lifecycle.open_run(service, caller, new, idempotency_key))
-
-
-@submitting.put(
-    "/runs/{run}/tiles/{tile}", status_code=202, dependencies=[ROOM], openapi_extra=RASTER_BODY
-)
-async def upload_tile(
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
-    tile: TileId,
-    request: Request,
-    layer: str = "prediction",
-) -> Receipt:
-    """The body is one raster file, and scoring starts at once.
-
-    The same bytes again succeed. Other bytes are a 409, unless the tile failed.
-    """
-
-    def take(data: bytes) -> Receipt:
-        with stored_raster(service, tile, layer, data) as upload:
-            return predictions.upload(service, caller, own.id, upload.tiles)
-
-    return await run_in_threadpool(take, await read_raster(request, service))
-
-
-@submitting.put(
-    "/runs/{run}/tiles", status_code=202, dependencies=[ROOM], openapi_extra=RASTER_BODY
-)
-async def upload_archive(
-    service: Served, caller: Calling, own: OwnRun, request: Request
-) -> Receipt:
-    """Many tiles in one call, as a tar or zip whose entries are named exactly `LAYER/TILE`.
-
-    If any is refused, none is taken.
-    """
-
-    def take(archive: bytes) -> Receipt:
-        with stored_archive(service, archive) as upload:
-            return predictions.upload(service, caller, own.id, upload.tiles)
-
-    return await run_in_threadpool(take, await read_raster(request, service))
-
-
-@submitting.post(
-    "/runs/{run}/tiles", status_code=202, dependencies=[ROOM], openapi_extra=FILES_BODY
-)
-async def upload_tiles(service: Served, caller: Calling, own: OwnRun, request: Request) -> Receipt:
-    """Many files in one call, paired with tiles by name. If any is refused, none is taken."""
-
-    def take(files: list[NamedFile]) -> Receipt:
-        with _stored_tiles(service, own.benchmark, files) as tiles:
-            return predictions.upload(service, caller, own.id, tiles)
-
-    async with read_files(request, service) as files:
-        return await run_in_threadpool(take, files)
-
-
-@submitting.put(
-    "/runs/{run}/scenes/{scene}", status_code=202, dependencies=[ROOM], openapi_extra=RASTER_BODY
-)
-async def upload_scene(
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
-    scene: Annotated[str, Path(description="The name of a reference that was cut into tiles.")],
-    request: Request,
-    layer: str = "prediction",
-) -> Receipt:
-    """The body is one raster file of a whole scene, which is cut as its reference was."""
-    tiles = await run_in_threadpool(cutting.tiles_of, service, own, scene)
-    async with read_scene(request, service) as path:
-        return await run_in_threadpool(cutting.upload, service, caller, own, tiles, layer, path)
 
 
 @submitting.post("/runs/{run}/finish")
@@ -194,7 +78,7 @@ async def rescore_run(
 ) -> RunView:
     """A new run over a finished one's stored predictions, with today's metrics."""
     run_id = await run_in_threadpool(rescoring.rescore, service, caller, own.id, benchmark)
-    return await _view_when_ended(request, service, caller, run_id, wait)
+    return await view_when_ended(request, service, caller, run_id, wait)
 
 
 @managing.post("/benchmarks/{benchmark}/rescore", status_code=202, dependencies=[ROOM])
@@ -230,7 +114,7 @@ async def get_run(
     service: Served, caller: Calling, own: OwnRun, request: Request, wait: Wait = 0
 ) -> RunView:
     """Its progress and, once it is done, its metrics. With `wait`, answers as soon as it ends."""
-    return await _view_when_ended(request, service, caller, own.id, wait)
+    return await view_when_ended(request, service, caller, own.id, wait)
 
 
 @reading.get("/{run}/missing")
@@ -262,16 +146,7 @@ async def get_tile_result(
     return await run_in_threadpool(queries.result, service, caller, own, tile)
 
 
-@contextmanager
-def _stored_tiles(
-    service: Service, benchmark: Benchmark, files: list[NamedFile]
-) -> Iterator[dict[str, Layers]]:
-    with stored_files(service, files, "prediction") as upload:
-        upload.tiles = predictions.paired(service, benchmark, upload.tiles)
-        yield upload.tiles
-
-
-async def _view_when_ended(
+async def view_when_ended(
     request: Request, service: Service, caller: Caller, run_id: str, wait: float
 ) -> RunView:
     await wait_for(request, lambda: queries.has_ended(service, run_id), wait)

@@ -52,8 +52,22 @@ ANYONE = Caller(None, None)
 
 def identify(service: Service, secret: str) -> Caller:
     """The holder of `secret`."""
+    return identify_login(service, login_key(secret))
+
+
+def login_key(secret: str) -> str:
+    """What a browser keeps in place of a token: its hash, of which the database has the hash.
+
+    A cookie also goes to every other port of its host, so it must be no token itself.
+    """
+    # 256 random bits cannot be guessed, so a slow hash would add nothing.
+    return sha256(secret.encode()).hexdigest()
+
+
+def identify_login(service: Service, key: str) -> Caller:
+    """The holder of the token that has that `login_key`."""
     with service.database.engine.connect() as connection:
-        if row := connection.execute(_CALLER, {"digest": _digest(secret)}).first():
+        if row := connection.execute(_CALLER, {"digest": login_key(key)}).first():
             return Caller(row.id, row.scope)
     raise Unauthorized("The token is unknown or revoked. Ask an admin for a new one.")
 
@@ -114,8 +128,7 @@ def _new_secret() -> str:
 
 
 def _digest(secret: str) -> str:
-    # 256 random bits cannot be guessed, so a slow hash would add nothing.
-    return sha256(sha256(secret.encode()).hexdigest().encode()).hexdigest()  # See `login_key`.
+    return login_key(login_key(secret))
 
 
 def _view(token: Token) -> TokenView:

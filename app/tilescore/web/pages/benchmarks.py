@@ -65,11 +65,14 @@ def leaderboard_page(
         sent = select(Run.id).where(Run.benchmark_id == found.id, Run.token_id == caller.token_id)
         own_runs = set(session.scalars(sent) if caller.scope == "submit" else ())
     label, suite = found.label, benchmarks.suite_of(found)
-    listed = ranking.leaderboard(service, caller, label, sort, Paging(start, BOARD_ROWS), tags)
-    names = dict.fromkeys([listed.sort, *(column or leading(suite.metrics, listed.sort, 6))])
+    sort = benchmarks.metric(found, sort or suite.protocol.rank_by).name
+    names = list(dict.fromkeys([sort, *(column or leading(suite.metrics, sort, 6))]))
     metrics = [benchmarks.metric(found, name) for name in names]
-    is_front = not (tags or start)
-    versions = ranking.history(service, caller, label, None, sort, _ALL).items if is_front else []
+    paging = Paging(start, BOARD_ROWS)
+    listed = ranking.leaderboard(service, caller, label, sort, paging, tags, metrics=names)
+    versions = []
+    if not (tags or start):
+        versions = ranking.history(service, caller, label, None, sort, _ALL, metrics=[sort]).items
     charts, models = histories(versions, metrics[0])
     baselines = [(run, own[0]) for run, own in named.items()]
     baselines.sort(key=lambda own: "production" not in named[own[0]])

@@ -10,7 +10,8 @@ from fastapi.responses import RedirectResponse
 from tilescore.problems import Forbidden, Unauthorized
 from tilescore.service.context import Service
 from tilescore.service.http.dependencies import Served
-from tilescore.service.http.guard import cookie_name, identify_login, login_key
+from tilescore.service.http.guard import cookie_name
+from tilescore.service.tokens.access import identify_login, login_key
 from tilescore.web.pages.responses import HEADERS, page, page_router
 
 COOKIE_SECONDS = 30 * 86_400

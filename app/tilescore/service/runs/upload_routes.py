@@ -1,0 +1,140 @@
+"""The calls that bring predictions: a whole run, a tile, many tiles or a scene."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request
+from starlette.concurrency import run_in_threadpool
+
+from tilescore.service.context import Service
+from tilescore.service.http.bodies import (
+    FILES_BODY,
+    RASTER_BODY,
+    read_files,
+    read_raster,
+    read_scene,
+)
+from tilescore.service.http.dependencies import (
+    ROOM,
+    SUBMIT,
+    BenchmarkName,
+    Calling,
+    Served,
+    TileId,
+    Wait,
+)
+from tilescore.service.requests import Label, NewRun
+from tilescore.service.runs import cutting, lifecycle, predictions
+from tilescore.service.runs.routes import IdempotencyKey, OwnRun, Partial, view_when_ended
+from tilescore.service.tables import Benchmark
+from tilescore.service.uploads import Layers, NamedFile, stored_archive, stored_files, stored_raster
+from tilescore.views import Receipt, RunView
+
+router = APIRouter(tags=["Submitting"], dependencies=[SUBMIT, ROOM])
+
+
+@router.post(
+    "/benchmarks/{benchmark}/submissions",
+    status_code=202,
+    openapi_extra=FILES_BODY,
+)
+async def submit_run(
+    service: Served,
+    caller: Calling,
+    benchmark: BenchmarkName,
+    model: Label,
+    version: Label,
+    request: Request,
+    partial: Partial = False,
+    wait: Wait = 0,
+    idempotency_key: IdempotencyKey = None,
+) -> RunView:
+    """A whole run in one call. If any file is refused, no run is made."""
+    target = await run_in_threadpool(
+        lifecycle.precheck, service, caller, benchmark, idempotency_key
+    )
+    new = NewRun(benchmark=target.label, model=model, version=version)
+
+    def take(files: list[NamedFile]) -> str:
+        with _stored_tiles(service, target, files) as tiles:
+            return lifecycle.submit(
+                service, caller, new, tiles, key=idempotency_key, partial=partial
+            )
+
+    async with read_files(request, service) as files:
+        run_id = await run_in_threadpool(take, files)
+    return await view_when_ended(request, service, caller, run_id, wait)
+
+
+@router.put("/runs/{run}/tiles/{tile}", status_code=202, openapi_extra=RASTER_BODY)
+async def upload_tile(
+    service: Served,
+    caller: Calling,
+    own: OwnRun,
+    tile: TileId,
+    request: Request,
+    layer: str = "prediction",
+) -> Receipt:
+    """The body is one raster file, and scoring starts at once.
+
+    The same bytes again succeed. Other bytes are a 409, unless the tile failed.
+    """
+
+    def take(data: bytes) -> Receipt:
+        with stored_raster(service, tile, layer, data) as upload:
+            return predictions.upload(service, caller, own.id, upload.tiles)
+
+    return await run_in_threadpool(take, await read_raster(request, service))
+
+
+@router.put("/runs/{run}/tiles", status_code=202, openapi_extra=RASTER_BODY)
+async def upload_archive(
+    service: Served, caller: Calling, own: OwnRun, request: Request
+) -> Receipt:
+    """Many tiles in one call, as a tar or zip whose entries are named exactly `LAYER/TILE`.
+
+    If any is refused, none is taken.
+    """
+
+    def take(archive: bytes) -> Receipt:
+        with stored_archive(service, archive) as upload:
+            return predictions.upload(service, caller, own.id, upload.tiles)
+
+    return await run_in_threadpool(take, await read_raster(request, service))
+
+
+@router.post("/runs/{run}/tiles", status_code=202, openapi_extra=FILES_BODY)
+async def upload_tiles(service: Served, caller: Calling, own: OwnRun, request: Request) -> Receipt:
+    """Many files in one call, paired with tiles by name. If any is refused, none is taken."""
+
+    def take(files: list[NamedFile]) -> Receipt:
+        with _stored_tiles(service, own.benchmark, files) as tiles:
+            return predictions.upload(service, caller, own.id, tiles)
+
+    async with read_files(request, service) as files:
+        return await run_in_threadpool(take, files)
+
+
+@router.put("/runs/{run}/scenes/{scene}", status_code=202, openapi_extra=RASTER_BODY)
+async def upload_scene(
+    service: Served,
+    caller: Calling,
+    own: OwnRun,
+    scene: Annotated[str, Path(description="The name of a reference that was cut into tiles.")],
+    request: Request,
+    layer: str = "prediction",
+) -> Receipt:
+    """The body is one raster file of a whole scene, which is cut as its reference was."""
+    tiles = await run_in_threadpool(cutting.tiles_of, service, own, scene)
+    async with read_scene(request, service) as path:
+        return await run_in_threadpool(cutting.upload, service, caller, own, tiles, layer, path)
+
+
+@contextmanager
+def _stored_tiles(
+    service: Service, benchmark: Benchmark, files: list[NamedFile]
+) -> Iterator[dict[str, Layers]]:
+    with stored_files(service, files, "prediction") as upload:
+        upload.tiles = predictions.paired(service, benchmark, upload.tiles)
+        yield upload.tiles

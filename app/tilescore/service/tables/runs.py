@@ -1,0 +1,99 @@
+"""Runs, their predictions and their results."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import (
+    ForeignKey,
+    Index,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from tilescore.service.tables.base import Base, Layer, now
+from tilescore.service.tables.benchmarks import Benchmark
+from tilescore.views import RunStatus
+
+PredictionState = Literal["incomplete", "queued", "scored", "failed"]
+
+
+class Run(Base):
+    """A run. Every change to it, to its predictions or to their results locks this row first."""
+
+    __tablename__ = "runs"
+    __table_args__ = (
+        UniqueConstraint("token_id", "idempotency_key"),
+        Index(None, "benchmark_id", "status"),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    benchmark_id: Mapped[int] = mapped_column(ForeignKey("benchmarks.id"))
+    token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
+    """Its owner."""
+    sender_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
+    """Whose quotas it counts against: its owner, or whoever asked for the rescoring."""
+    model: Mapped[str]
+    version: Mapped[str]
+    status: Mapped[RunStatus] = mapped_column(default="open")
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    submitted_at: Mapped[datetime] = mapped_column(default=now, index=True)
+    """When its predictions were first sent, so that rescoring old ones never hides newer ones."""
+    touched_at: Mapped[datetime] = mapped_column(default=now)
+    """Roughly when it was last resumed or added to."""
+    ended_at: Mapped[datetime | None]
+    rescored_from: Mapped[str | None]
+    """A run's id, which stays if that run is deleted."""
+    idempotency_key: Mapped[str | None]
+    fingerprint: Mapped[str]
+    """A hash of the request that opened it."""
+    metric_versions: Mapped[dict[str, int]]
+    unranked: Mapped[str | None]
+    badness: Mapped[dict[str, float] | None]
+    """Each metric's `rank_key`, so that ranking reads no summary."""
+    notes: Mapped[dict[str, Any]]
+    """The user's metadata."""
+    summary: Mapped[str | None]
+    """A `Summary`, as JSON, once it is done."""
+
+    benchmark: Mapped[Benchmark] = relationship(lazy="joined", innerjoin=True)
+
+
+class Prediction(Base):
+    """What a run has for one tile."""
+
+    __tablename__ = "predictions"
+    __table_args__ = (Index(None, "run_id", "state"),)
+
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
+    tile_id: Mapped[int] = mapped_column(primary_key=True)
+    """Not a foreign key, here or below: tiles outlive their runs, and deleting them would need an
+    index that every upload pays for."""
+    state: Mapped[PredictionState]
+    badness: Mapped[dict[str, float] | None]
+    """Each score's `badness`, so that finding the worst tiles reads no record."""
+    record: Mapped[str | None]
+    """A `TileRecord`, as JSON, once it is scored or failed."""
+    alignment: Mapped[str | None]
+    """A `TileAlignment`, as JSON, once a scene that it waits for has been fitted."""
+
+
+class PredictionLayer(Layer):
+    """A raster that a run provides."""
+
+    __tablename__ = "prediction_layers"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
+    tile_id: Mapped[int] = mapped_column(primary_key=True)
+
+
+class RunMetric(Base):
+    """One metric of a done run, packed for statistics. Its predictions' records can remake it."""
+
+    __tablename__ = "run_metrics"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
+    metric: Mapped[str] = mapped_column(primary_key=True)
+    estimate: Mapped[bytes | None]
+    """An `Estimate` over all tiles, so that a leaderboard reads no scores."""
+    scores: Mapped[bytes]
+    """A `Column`."""
