@@ -11,7 +11,7 @@ import numpy as np
 from numba import cuda
 
 from benchmarks.workloads import WORKLOADS, workload
-from tilescore.scoring import cpu
+from tilescore.scoring import cpu, cuda_selection
 from tilescore.scoring import cuda as drivers
 from tilescore.scoring.suite import Suite
 
@@ -51,11 +51,27 @@ def simulate(kernel, summing, shape, arguments):
         )
 
 
+def assert_compiles(compiled, *arguments):
+    signature = tuple(map(numba.typeof, arguments))
+    ptx, _ = cuda.compile_ptx(compiled.py_func, signature, device=False, abi="numba", cc=(9, 0))
+    assert ".entry" in ptx
+
+
+def check_selection(action):
+    rows = np.random.default_rng(0).normal(size=(3, 21)).astype(np.float32)
+    rows[0, :8] = -np.nan, np.nan, 0, -0.0, np.inf, -np.inf, 1e-40, -3e38
+    rows[1], rows[2] = 1 + 1e-6 * rows[1], rows[2].round()
+    indices = np.arange(21)[:, None].repeat(3, axis=1)
+    if action is compile_to_ptx:
+        assert_compiles(cuda_selection.select, rows.view(np.uint32), indices, np.uint32(indices))
+    else:
+        cuda_selection.THREADS = 2
+        np.testing.assert_array_equal(cuda_selection.ranked(rows, indices), np.sort(rows).T)
+
+
 def compile_to_ptx(kernel, summing, shape, arguments):
-    def launch(compiled, shape, arguments):
-        signature = tuple(map(numba.typeof, (*shape[1:], 1, *arguments)))
-        ptx, _ = cuda.compile_ptx(compiled.py_func, signature, device=False, abi="numba", cc=(9, 0))
-        assert ".entry" in ptx
+    def launch(compiled, xp, shape, arguments):
+        assert_compiles(compiled, *shape[1:], 1, *arguments)
 
     drivers.launch = launch
     runner = drivers.Runner(kernel, np)
@@ -71,6 +87,8 @@ if __name__ == "__main__":
                 "numba.cuda"
             ) and "get_current_device" in vars(module):
                 module.get_current_device = lambda: card
+    drivers.stream = lambda xp: 0
+    check_selection(action)
     for example in passes():
         action(*example)
         print(example[0].pixel.__module__, example[0].pixel.__name__)

@@ -13,6 +13,7 @@ import numpy as np
 
 from tilescore.scoring.arrays import on_host
 from tilescore.scoring.kernel import Kernel
+from tilescore.scoring.selection import by_sorting
 
 events = Counter()
 
@@ -129,6 +130,9 @@ def install(patch, free_bytes=1 << 34):
     runtime.getDeviceProperties = lambda index: {"name": b"a stand-in"}
     cupy.cuda = types.SimpleNamespace(runtime=runtime)
     cupy.get_default_memory_pool = lambda: types.SimpleNamespace(free_all_blocks=lambda: None)
+    cupy.fft = _Namespace(real.fft, np.fft)
+    cupy.fft.config = types.SimpleNamespace(get_plan_cache=dict)
+    patch.setattr("tilescore.scoring.cuda_selection.ranked", _on_device(by_sorting))
     patch.setitem(sys.modules, "cupy", cupy)
     patch.setitem(sys.modules, "cupyx", types.SimpleNamespace(empty_pinned=np.empty))
     on_cpu = Kernel.runner

@@ -88,7 +88,7 @@ def measure(align: Align, tiles: Sequence[Tile], pair: Pair) -> Moments:
                 "which have no disparity. Use `kind: depth`, or another `align`."
             )
         target = 1 / target.astype(float)
-    if align != "disparity" and pair.predicted.whole and pair.true.whole:
+    if align != "disparity" and pair.whole:
         # Any value within each side's range is a centre near enough, and saves a pass.
         predicted, true = pair.predicted.least, pair.true.least
     else:

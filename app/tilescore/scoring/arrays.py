@@ -3,8 +3,9 @@
 Arrays are [tiles, bands, rows, columns], and NaN marks a hole.
 """
 
-import math
 import sys
+from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +16,8 @@ Array: TypeAlias = NDArray[Any]
 
 PIXELS = (1, 2, 3)
 """The axes to reduce for one number per tile."""
+
+_BITS = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
 
 # glibc hands freed blocks back to the system, and faulting them in again for the next tile costs
 # more than all the metrics together. It keeps blocks up to the largest that it has seen freed.
@@ -44,47 +47,45 @@ def per_tile(values: Array) -> Array:
 
 
 class Extent(NamedTuple):
-    """Each tile's least and greatest value, in float64; NaN for an empty tile."""
+    """Each tile's least and greatest value, NaN if it has none, and how many it has. In float64."""
 
     least: Array
     greatest: Array
-    whole: bool
-    """Whether no tile has a hole."""
-
-    def within(self, low: float, high: float) -> bool:
-        """Whether every value lies strictly between the bounds."""
-        ends = zip(self.least.tolist(), self.greatest.tolist(), strict=True)
-        return not any(least <= low or greatest >= high for least, greatest in ends)
+    pixels: Array
 
 
 def extent(values: Array) -> Extent:
-    """The range of each tile."""
-    flat = values.reshape(len(values), -1)
-    least = flat.min(axis=1).astype(float)
-    if math.isnan(sum(least.tolist())):
-        return Extent(*extremes(values), whole=False)
-    return Extent(least, flat.max(axis=1).astype(float), whole=True)
-
-
-def extremes(values: Array) -> tuple[Array, Array]:
-    """Each tile's least and greatest value, in float64; NaN for an empty tile."""
+    """The range of each tile, without its holes."""
     xp, flat = namespace(values), values.reshape(len(values), -1)
-    if xp is np:
-        return np.fmin.reduce(flat, axis=1).astype(float), np.fmax.reduce(flat, axis=1).astype(
-            float
-        )
+    if flat.dtype.kind != "f":
+        ends = flat.min(axis=1).astype(float), flat.max(axis=1).astype(float)
+        return Extent(*ends, xp.full(len(flat), float(flat.shape[1])))
+    if xp is np and flat.dtype in _BITS and flat.flags.aligned:
+        found, flat = np.empty((3, len(flat))), np.ascontiguousarray(flat)
+        loops().extents(flat, flat.view(_BITS[flat.dtype]), found)
+        return Extent(*found)
     # CuPy's `nanmin` waits for the device, to see whether it should warn.
     present = flat == flat
+    pixels = present.sum(axis=1, dtype=float)
     least = xp.where(present, flat, np.inf).min(axis=1).astype(float)
     greatest = xp.where(present, flat, -np.inf).max(axis=1).astype(float)
-    return xp.where(least > greatest, np.nan, least), xp.where(least > greatest, np.nan, greatest)
+    return Extent(xp.where(pixels, least, np.nan), xp.where(pixels, greatest, np.nan), pixels)
 
 
 def count(values: Array) -> Array:
     """How many of each tile's pixels are not holes."""
-    if on_host(values):  # NumPy counts quickly only with no axis.
-        return np.array([tile.size - np.count_nonzero(np.isnan(tile)) for tile in values])
-    return (values == values).sum(PIXELS)  # type: ignore[no-any-return]
+    return extent(values).pixels if on_host(values) else (values == values).sum(PIXELS, float)
+
+
+def is_whole(values: Array, pixels: Array) -> bool:
+    """Whether no tile has a hole, given each one's `count`."""
+    return bool(sum(pixels.tolist()) == values.size)
+
+
+@cache
+def loops() -> Any:
+    """The CPU's compiled loops, imported late since Numba is slow to load."""
+    return import_module("tilescore.scoring.loops")
 
 
 def framed(values: Array, width: int, fill: float) -> Array:

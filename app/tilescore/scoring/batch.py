@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 import numpy as np
 
 from tilescore.scoring import alignment
-from tilescore.scoring.arrays import Array, count, extremes, namespace, per_tile, placed
+from tilescore.scoring.arrays import Array, count, extent, namespace, per_tile, placed
 from tilescore.scoring.decoding import Source, data_range, decode_pair, stacked
 from tilescore.scoring.devices import CPU, Device
 from tilescore.scoring.kernel import ZERO, Kernel, Number, Pass, f32
@@ -141,7 +141,7 @@ class Batch:
         mask = self.with_bands(mask)
         xp = self.xp
         prediction, reference = (xp.where(mask, side, np.nan) for side in self.exact())
-        least, greatest = extremes(reference)
+        least, greatest, valid = extent(reference)
         # A new offset, since what the mask hides may have set the old one.
         offset, error = choose_offset(self.protocol, reference, least), prediction - reference
         return replace(
@@ -150,7 +150,7 @@ class Batch:
             reference=(reference - per_tile(offset)).astype(f32),
             offset=offset,
             span=greatest - least,
-            valid=count(reference),
+            valid=valid,
             whole=False,
             exact=lambda: (prediction, reference),
             memory={"error": error.astype(f32)},
@@ -218,7 +218,7 @@ def true_values(batch: Batch) -> tuple[Array, Array, Array]:
     """
     xp = batch.xp
     mask = ~xp.isnan(batch.error)
-    filler = per_tile(xp.nan_to_num(batch.offset + extremes(batch.reference)[0]))
+    filler = per_tile(xp.nan_to_num(batch.offset + extent(batch.reference).least))
     prediction, reference = (xp.where(mask, side, filler) for side in batch.exact())
     return prediction, reference, mask
 

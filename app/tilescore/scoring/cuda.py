@@ -23,7 +23,10 @@ THREADS = 256
 PIXELS_PER_THREAD = 16
 """Few enough that a thread's float32 sums stay accurate."""
 
-# CuPy and these kernels share the default stream, so its order is all the waiting they need.
+_DEFAULT_STREAM = 1
+"""CUDA's explicit name for it. DLPack, by which Numba takes arrays, forbids 0."""
+
+# Kernels are queued on CuPy's own stream, whose order is all the waiting that they need.
 cuda.config.CUDA_ARRAY_INTERFACE_SYNC = False
 cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = False
 
@@ -155,15 +158,23 @@ class Runner:
             edge = kernel.edge
             source = [xp.asarray(padded_index(shape[3], kernel.reach // 2, edge))] if edge else []
             columns = driver(kernel.columns, kernel.row_types, dimensions, sourced=bool(edge))
-            launch(columns, wider, (*rows, *source, *arguments))
+            launch(columns, xp, wider, (*rows, *source, *arguments))
         pixels = driver(kernel.pixel, kernel.outputs, dimensions, len(rows), summing=summing)
-        launch(pixels, shape, (*out, *rows, *arguments))
+        launch(pixels, xp, shape, (*out, *rows, *arguments))
 
 
-def launch(compiled: Any, shape: tuple[int, ...], arguments: tuple[Any, ...]) -> None:
+def launch(compiled: Any, xp: Any, shape: tuple[int, ...], arguments: tuple[Any, ...]) -> None:
     """Queue a driver over every band of every tile."""
     blocks = _blocks(shape)
-    compiled[shape[0] * shape[1] * blocks, THREADS](*shape[1:], blocks, *arguments)
+    compiled[shape[0] * shape[1] * blocks, THREADS, stream(xp)](*shape[1:], blocks, *arguments)
+
+
+def stream(xp: Any) -> Any:
+    """CuPy's current stream, which the caller may have changed, as Numba's."""
+    return _external_stream(xp.cuda.get_current_stream().ptr or _DEFAULT_STREAM)
+
+
+_external_stream = cache(cuda.external_stream)
 
 
 def _blocks(shape: tuple[int, ...]) -> int:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilescore.scoring import labels
-from tilescore.scoring.arrays import PIXELS, Array, Extent, extent, extremes, namespace
+from tilescore.scoring.arrays import PIXELS, Array, Extent, extent, is_whole, namespace
 from tilescore.scoring.devices import CPU, Device
 from tilescore.scoring.kernel import NAN, Kernel, Number, f32, f64, floor
 from tilescore.scoring.tile import MISSING_MAGNITUDE, Tile
@@ -35,6 +35,8 @@ class Pair:
     reference: Array
     predicted: Extent
     true: Extent
+    whole: bool
+    """Whether neither has a hole."""
     warnings: list[list[str]]
 
 
@@ -62,7 +64,8 @@ def decode_pair(source: Source) -> Pair:
                 own.append(f"No reference depth is between {low:g} and {high:g}. Are they metres?")
             if left_out:
                 own.append(f"{left_out:,} reference pixels are not positive, and were left out.")
-    return Pair(prediction, valid, predicted, true, warnings)
+    whole = is_whole(prediction, predicted.pixels) and is_whole(valid, true.pixels)
+    return Pair(prediction, valid, predicted, true, whole, warnings)
 
 
 def stacked(source: Source, name: str) -> Array:
@@ -77,10 +80,12 @@ def _between(values: Array, low: float, high: float) -> tuple[Array, Extent]:
     """`values` with a hole wherever one is not strictly between the bounds, and their range."""
     # In the values' own type, so that a float32 that was meant to be on a bound is on it.
     low, high = float(values.dtype.type(low)), float(values.dtype.type(high))
-    if (found := extent(values)).within(low, high):
+    found = extent(values)
+    ends = zip(found.least.tolist(), found.greatest.tolist(), strict=True)
+    if not any(least <= low or greatest >= high for least, greatest in ends):
         return values, found
     values = namespace(values).where((values > low) & (values < high), values, NAN)
-    return values, Extent(*extremes(values), whole=False)
+    return values, extent(values)
 
 
 def stacked_mask(source: Source, name: str) -> Array:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tilescore.errors import InvalidInput, NoGpu
-from tilescore.scoring.arrays import Array, on_host
+from tilescore.scoring.arrays import Array, low_frequencies, on_host
 
 DeviceChoice = Literal["auto", "cpu", "cuda"]
 
@@ -57,13 +57,17 @@ class Cuda(Device):
 
     def _try_out(self) -> None:
         """Touch each library that scoring needs, so that a broken one shows now."""
-        from tilescore.scoring.arrays import low_frequencies
         from tilescore.scoring.batch import deviations
+        from tilescore.scoring.selection import percentiles
 
-        ones = self.stack([np.ones((1, 2, 2), np.float32)])
-        low_frequencies(ones @ ones, 1)
-        if deviations(ones.shape, self._cupy.sort(ones), np.float32(0)).count.tolist() != [4]:
-            raise RuntimeError("a test kernel gave a wrong sum")
+        values = self.stack([np.array([[[4, 3], [1, 2]]], np.float32)])
+        low_frequencies(values @ values, 1)
+        sums = deviations(values.shape, self._cupy.sort(values), np.float32(0))
+        if [*sums.sums[0].tolist(), *percentiles(values, sums.count, [50])[0].tolist()] != [
+            10,
+            2.5,
+        ]:
+            raise RuntimeError("a test kernel gave a wrong number")
 
     def stack(self, layers: Sequence[Array]) -> Array:
         # One thread copies more slowly than the bus carries. CuPy keeps the pinned block in use
@@ -84,6 +88,7 @@ class Cuda(Device):
 
     def make_room(self, failed_values: int) -> None:
         self.batch_values = min(self.batch_values, failed_values // 2)
+        self._cupy.fft.config.get_plan_cache().clear()  # Each plan holds a batch's work area.
         self._cupy.get_default_memory_pool().free_all_blocks()
 
 

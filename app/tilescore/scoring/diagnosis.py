@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilescore.scoring.arrays import Array
+from tilescore.scoring.arrays import Array, extent
 from tilescore.scoring.decoding import Source, data_range, decode_pair
 from tilescore.scoring.tile import MISSING_MAGNITUDE, Tile
 
@@ -154,7 +154,7 @@ def _undeclared_fill(protocol: "Protocol", tile: Tile) -> Iterator[str]:
     stored = np.asarray(tile.layers["reference"])
     if protocol.kind == "mask" or (protocol.kind == "image" and stored.dtype.kind == "u"):
         return
-    ends = {np.fmin.reduce(stored, axis=None).item(), np.fmax.reduce(stored, axis=None).item()}
+    ends = {end.item() for end in extent(stored[None])[:2]}
     # Elsewhere 0 is black or already missing, and in an image the largest integer is white.
     suspects = [
         fill

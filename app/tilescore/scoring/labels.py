@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilescore.errors import ClassMismatch
-from tilescore.scoring.arrays import PIXELS, Array, extremes, namespace, per_tile
+from tilescore.scoring.arrays import PIXELS, Array, extent, namespace, per_tile
 from tilescore.scoring.kernel import NAN, ONE, ZERO, Kernel, Number, f32, f64, floor, where_valid
 from tilescore.scoring.tile import Tile
 
@@ -32,7 +32,7 @@ def decode(
     whole = [tiles[0].layers[side].dtype.kind != "f" for side in ("prediction", "reference")]
     [reference] = _yes_or_no(reference.shape, reference, np.bool(whole[1]), ignored).maps()
     scored = prediction + ZERO * reference
-    least, greatest = extremes(scored)
+    least, greatest, _ = extent(scored)
     if whole[0]:
         doubtful = ((scored != 0) & (scored < per_tile(greatest.astype(f32)))).any(PIXELS)
         message = "The prediction has several non-zero integers, and all count as yes. "
@@ -86,7 +86,7 @@ def _classes(
         strays = _strays(values.shape, values, sides[1], f32(classes), ignored)
         if strays.count.any():
             index = int(strays.count.argmax())
-            label = extremes(strays.maps()[0])[1][index]
+            label = extent(strays.maps()[0]).greatest[index]
             source = "the protocol has" if protocol.classes else "the prediction has bands for"
             limit = source if protocol.classes or bands > 1 else "there can be at most"
             raise ClassMismatch(

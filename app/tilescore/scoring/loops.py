@@ -1,4 +1,4 @@
-"""Loops for the CPU that are not functions of one pixel: filtering and counting."""
+"""Loops for the CPU that are not functions of one pixel: filtering, ranges and counting."""
 
 from typing import Any
 
@@ -74,13 +74,34 @@ def _keep_lanes(
 
 
 @cached
+def extents(values: Array, bits: Array, found: Array) -> None:
+    """Each row's least and greatest value and their count, in one pass.
+
+    `bits` is the same memory as integers, whose minimum LLVM vectorises as it does no float's.
+    """
+    whole = bits.dtype.type
+    most, ends = whole(np.iinfo(bits.dtype).max), np.empty(2, bits.dtype)
+    for tile in range(len(values)):
+        # Both ends start at a NaN, which is what an empty tile is left with.
+        least, greatest, count = most, whole(~most), whole(0)
+        for place in range(values.shape[1]):
+            present, key = values[tile, place] == values[tile, place], bits[tile, place]
+            key = whole(key ^ most) if key < 0 else key
+            least = min(least, key if present else most)
+            greatest = max(greatest, key if present else whole(~most))
+            count = whole(count + present)
+        ends[0] = least ^ most if least < 0 else least
+        ends[1] = greatest ^ most if greatest < 0 else greatest
+        found[0, tile], found[1, tile] = ends.view(values.dtype)
+        found[2, tile] = count
+
+
+@cached
 def tally(bins: Array, counts: Array) -> None:
-    """`numpy.bincount` of each row, three times as fast."""
-    for tile in range(len(bins)):
-        own, found, quarter = bins[tile], counts[tile], bins.shape[1] // 4
-        # Neighbours share a bin and would wait for each other, so four distant places take turns.
-        for step in range(quarter):
-            for place in range(4):
-                found[own[np.uint64(place * quarter + step)]] += 1
-        for rest in own[4 * quarter :]:
-            found[rest] += 1
+    """`numpy.bincount`, spread over eight rows so that equal neighbours need not wait in turn."""
+    whole = len(bins) // 8
+    for step in range(whole):
+        for turn in range(8):
+            counts[turn, bins[np.uint64(8 * step + turn)]] += 1
+    for rest in bins[8 * whole :]:
+        counts[0, rest] += 1

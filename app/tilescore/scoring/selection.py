@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from importlib import import_module
 
 import numpy as np
 
-from tilescore.scoring.arrays import Array, namespace, on_host, per_tile, to_host
+from tilescore.scoring.arrays import Array, loops, namespace, on_host, per_tile, to_host
 from tilescore.scoring.kernel import NAN, f32
 
 _WORTH_SAMPLING = 128 * 128
@@ -25,25 +26,23 @@ def percentiles(
         return np.array([_by_sampling(*tile, ranks) for tile in each]).T
     if distance_from is not None:
         values = abs(values - per_tile(distance_from.astype(f32)))
-    return _by_sorting(values, counts, ranks)
-
-
-def _by_sorting(values: Array, counts: Array, ranks: Sequence[float]) -> Array:
-    """All tiles at once. Holes sort last."""
-    xp = namespace(values)
-    ordered, tiles = xp.sort(values.reshape(len(values), -1), axis=1), xp.arange(len(values))
-    positions = xp.stack([xp.maximum(counts - 1, 0) * rank / 100 for rank in ranks])
-    below, above = (
-        ordered[tiles, end(positions).astype(int)].astype(float) for end in (xp.floor, xp.ceil)
-    )
+    xp, flat = namespace(values), values.reshape(len(values), -1)
+    positions = xp.maximum(counts - 1, 0) * xp.asarray(ranks)[:, None] / 100
+    indices = xp.concatenate([xp.floor(positions), xp.ceil(positions)]).astype(int)
+    ranked = by_sorting if xp is np else import_module("tilescore.scoring.cuda_selection").ranked
+    below, above = ranked(flat, indices).astype(float).reshape(2, *positions.shape)
     found: Array = below + (above - below) * (positions % 1)
+    return found
+
+
+def by_sorting(rows: Array, indices: Array) -> Array:
+    """[n, rows]: the value at each index of its sorted row. Holes sort last."""
+    found: Array = np.sort(rows)[np.arange(len(rows)), indices]
     return found
 
 
 def _by_sampling(values: Array, count: float, centre: f32, ranks: Sequence[float]) -> list[float]:
     """One tile's. A sample brackets each, and the few values inside settle it exactly."""
-    from tilescore.scoring.loops import keep_between
-
     if not count:
         return [math.nan] * len(ranks)
     sample = values[:: int(3 * len(values) ** (1 / 3)) | 1]
@@ -57,7 +56,7 @@ def _by_sampling(values: Array, count: float, centre: f32, ranks: Sequence[float
         for margin in (2 + int(0.03 * math.sqrt(size * rank * (100 - rank))), size + 1):
             low = sample[middle - margin] if middle >= margin else f32(-np.inf)
             high = sample[middle + margin] if middle + margin < size else f32(np.inf)
-            below, inside = keep_between(values, centre, low, high, kept)
+            below, inside = loops().keep_between(values, centre, low, high, kept)
             if below <= lower and upper < below + inside:
                 break
         kept[:inside].partition(upper - below)
@@ -67,14 +66,17 @@ def _by_sampling(values: Array, count: float, centre: f32, ranks: Sequence[float
     return found
 
 
-def tally(bins: Array, size: int) -> Array:
-    """[tiles, size] on the host: how often each bin occurs."""
-    if not on_host(bins):
-        xp = namespace(bins)
-        apart = bins + per_tile(size * xp.arange(len(bins)))
-        return to_host(xp.bincount(apart.ravel(), minlength=len(bins) * size)).reshape(-1, size)
-    from tilescore.scoring import loops
-
-    counts = np.zeros((len(bins), size), np.int64)
-    loops.tally(bins.reshape(len(bins), -1), counts)
-    return counts
+def tally(bins: Array, size: int) -> list[tuple[Array, Array]]:
+    """On the host, for each tile: which bins under `size` occur, and how often."""
+    flat, xp = bins.reshape(len(bins), -1), namespace(bins)
+    if 8 * size > flat.shape[1]:  # Most of a table would be empty.
+        return [np.unique(own, return_counts=True) for own in to_host(flat)]
+    if xp is np:
+        turns = np.zeros((len(flat), 8, size), np.int32)
+        for own, counts in zip(flat, turns, strict=True):
+            loops().tally(own, counts)
+        table = turns.sum(axis=1)
+    else:
+        apart = flat + size * xp.arange(len(flat))[:, None]
+        table = to_host(xp.bincount(apart.ravel(), minlength=len(flat) * size)).reshape(-1, size)
+    return [(found := counts.nonzero()[0], counts[found]) for counts in table]

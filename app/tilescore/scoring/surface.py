@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from tilescore.scoring.arrays import Array, extremes, framed, namespace
+from tilescore.scoring.arrays import Array, extent, framed, namespace
 from tilescore.scoring.batch import Batch, shared
 from tilescore.scoring.kernel import Kernel, Number, f32, f64, i32, where_valid
 from tilescore.scoring.metric import Kind, Metric, Undefined
@@ -149,7 +149,7 @@ def _detrended(y: int, x: int, z: Array, *plane: Number) -> tuple[f32]:
 def relief(batch: Batch) -> tuple[Array, Array]:
     """The least and greatest height of the reference over its own plane."""
     plane = reference_plane(batch)
-    return extremes(_detrended(batch.shape, batch.reference, *plane.terms()).maps()[0])
+    return extent(_detrended(batch.shape, batch.reference, *plane.terms()).maps()[0])[:2]
 
 
 @shared

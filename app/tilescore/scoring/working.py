@@ -1,13 +1,12 @@
 """From decoded sides and their fit to the float32 arrays that kernels work on."""
 
-import math
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
 from tilescore.scoring import alignment
-from tilescore.scoring.arrays import Array, count, namespace
+from tilescore.scoring.arrays import Array, is_whole, namespace
 from tilescore.scoring.decoding import Pair
 from tilescore.scoring.kernel import Kernel, Number, clip, f32, f64, where_valid
 
@@ -37,7 +36,7 @@ class Working(TypedDict):
 def prepare(protocol: "Protocol", pair: Pair, fit: alignment.Fit) -> Working:
     """Apply the fit, drop predictions that are too far off, and subtract an offset."""
     prediction, reference, shape = pair.prediction, pair.reference, pair.reference.shape
-    (least, greatest, whole), xp = pair.true, namespace(reference)
+    (least, greatest, valid), xp = pair.true, namespace(reference)
     scale, shift, span = fit.scale, fit.shift, greatest - least
     if protocol.align == "disparity":
         prediction = alignment.depth_from_disparity(prediction, fit, protocol.max_depth)
@@ -47,29 +46,26 @@ def prepare(protocol: "Protocol", pair: Pair, fit: alignment.Fit) -> Working:
     near = protocol.align != "disparity" and _is_near(pair, fit, limit)
     if near:
         mean, limit = least, 2 * limit
-        valid = xp.full(len(reference), math.prod(shape[1:])) if whole else count(reference)
     else:
-        heights = _heights(shape, reference, least)
-        mean, valid = least + heights.means[0], heights.count
+        mean = least + _heights(shape, reference, least).means[0]
     rule = scale, shift, f64(protocol.value_range[0]), f64(protocol.value_range[1]), mean, limit
     exact = _exact(shape, prediction, reference, *rule).maps
     memory: dict[Hashable, Any] = {}
     if near and _is_ready(protocol, pair):
         offset = xp.zeros(len(reference))
-        if not (whole or protocol.labels == "classes"):
+        if protocol.labels != "classes" and not (pair.whole or is_whole(reference, valid)):
             prediction = prediction + 0 * reference
     else:
         offset = choose_offset(protocol, reference, least)
         working = _working(shape, prediction, reference, offset, *rule).maps()
         prediction, reference, memory["error"] = working
-    whole = whole and near and pair.predicted.whole
     return Working(
         prediction=prediction,
         reference=reference,
         offset=offset,
         span=span,
         valid=valid,
-        whole=whole,
+        whole=near and pair.whole,
         exact=exact,
         memory=memory,
     )

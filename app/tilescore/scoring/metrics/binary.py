@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat
 
 from tilescore.errors import InvalidProtocol
 from tilescore.results import Best
-from tilescore.scoring.arrays import Array, extremes
+from tilescore.scoring.arrays import Array, extent
 from tilescore.scoring.batch import Batch, shared
 from tilescore.scoring.kernel import (
     NAN,
@@ -191,7 +191,7 @@ class BinaryCrossEntropy(PassMean, MaskMetric):
     when_empty = NO_PROBABILITIES
 
     def over(self, batch: Batch) -> Pass:
-        least, greatest = extremes(batch.prediction)
+        least, greatest, _ = extent(batch.prediction)
         # Clipped logits would pass for perfect probabilities.
         holds = (least >= -1e-6) & (greatest <= 1 + 1e-6)
         return _surprises(batch.shape, batch.prediction, batch.reference, holds)

@@ -2,14 +2,27 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
+from functools import cache
+from itertools import chain
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import NonNegativeInt
 
-from tilescore.scoring.arrays import Array, extremes, per_tile
+from tilescore.scoring.arrays import Array, extent, per_tile
 from tilescore.scoring.batch import Batch, shared
-from tilescore.scoring.kernel import NAN, ONE, TWO, ZERO, Kernel, Pass, f32, i32, u32, where_valid
+from tilescore.scoring.kernel import (
+    NAN,
+    ONE,
+    ZERO,
+    Kernel,
+    Number,
+    Pass,
+    f32,
+    i32,
+    u32,
+    where_valid,
+)
 from tilescore.scoring.metric import Combination, Parts, Undefined
 from tilescore.scoring.metrics.base import PassMean
 from tilescore.scoring.metrics.binary import (
@@ -20,28 +33,33 @@ from tilescore.scoring.metrics.binary import (
 from tilescore.scoring.selection import tally
 
 
-@Kernel
-def _bins(y: int, x: int, prediction: Array, reference: Array) -> tuple[u32, u32]:
-    """A pixel's bin on each side: two for each class, misses then hits.
+@cache
+def _pairings(whole: Any) -> Kernel:
+    def pairing(y: int, x: int, prediction: Array, reference: Array, side: Number) -> tuple[Any]:
+        """A pixel's cell in the confusion matrix. The first column takes predictions of no class.
 
-    Bins 0 and 1 take holes, and predictions of the ignored label.
-    """
-    predicted, true = prediction[y, x], reference[y, x]
-    scored, hit = predicted == predicted, ONE if predicted == true else ZERO
-    predicted, true = TWO * (predicted + ONE) + hit, TWO * (true + ONE) + hit
-    return u32(i32(predicted if scored else ZERO)), u32(i32(true if scored else ZERO))
+        The first row takes holes.
+        """
+        predicted, true = prediction[y, x], reference[y, x]
+        row, column = (true + ONE, predicted + ONE) if predicted == predicted else (ZERO, ZERO)
+        return (whole(i32(row) * side + i32(column)),)
+
+    return Kernel(pairing, outputs=(whole,))
 
 
 @shared
 def _margins(batch: Batch) -> Parts:
     """Per tile, the classes on either side, with their hits and their pixels on each side."""
-    sides = _bins(batch.shape, batch.prediction, batch.reference).maps()
-    size = max(int(side.max()) for side in sides) // 2 + 1
-    found = []
-    for predicted, true in zip(*(tally(side, 2 * size) for side in sides), strict=True):
-        hits, predicted, true = true[3::2], predicted[2::2] + true[3::2], true[2::2] + true[3::2]
-        labels = np.flatnonzero(predicted + true)
-        found.append([labels, hits[labels], predicted[labels], true[labels]])
+    greatest = (extent(own).greatest.tolist() for own in (batch.prediction, batch.reference))
+    side, found = 2 + int(max((end for end in chain(*greatest) if end == end), default=0)), []
+    pairings = _pairings(u32 if side < 2**16 else np.int64)
+    [bins] = pairings(batch.shape, batch.prediction, batch.reference, i32(side)).maps()
+    for cells, pixels in tally(bins, side * side):
+        rows, columns = np.divmod(cells, side)
+        hits, true = (np.bincount(rows, own, side) for own in (pixels * (rows == columns), pixels))
+        margins = np.array([hits, np.bincount(columns, pixels, side), true], int)[:, 1:]
+        [labels] = margins.sum(axis=0).nonzero()
+        found.append([labels, *margins[:, labels]])
     return dict(zip(("labels", "hits", "predicted", "true"), zip(*found, strict=True), strict=True))
 
 
@@ -65,7 +83,7 @@ class ClassMean(MaskMetric):
     def per_class(self, labels: Array, **counts: Array) -> dict[str, float]:
         """Each class's score, by label."""
         totals = {name: np.bincount(labels.astype(int), own) for name, own in counts.items()}
-        present = np.flatnonzero(totals["predicted"] + totals["true"])
+        [present] = (totals["predicted"] + totals["true"]).nonzero()
         scores = self.of_class(**{name: total[present] for name, total in totals.items()})
         return dict(zip(map(str, present.tolist()), scores.tolist(), strict=True))
 
@@ -140,6 +158,6 @@ class CrossEntropy(PassMean, MaskMetric):
         # Dividing by the sum stops a model from giving every class a probability of 1.
         share = xp.nan_to_num(given / bands.sum(axis=1, keepdims=True)).astype(f32)
         # Negative values are logits, whose entropy this would get wrong.
-        logits = extremes(bands.min(axis=1, keepdims=True) + holes)[0] < 0
+        logits = extent(bands.min(axis=1, keepdims=True) + holes).least < 0
         holes = xp.where(per_tile(logits), NAN, holes)
         return _surprises(batch.shape, share + holes)

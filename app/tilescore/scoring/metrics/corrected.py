@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from tilescore.results import Aggregate, Best, badness
-from tilescore.scoring.arrays import Array, count, extent, per_tile
+from tilescore.scoring.arrays import Array, count, is_whole, per_tile
 from tilescore.scoring.batch import Batch, deviations
 from tilescore.scoring.kernel import (
     ONE,
@@ -99,7 +99,7 @@ class Corrected(Wrapper):
         xp, prediction = batch.xp, _unmasked_prediction(batch)
         order = xp.asarray(self._offsets())
         pixels, bias, variance = self._differences(batch, prediction)
-        if batch.has_holes and not extent(prediction).whole:
+        if batch.has_holes and not is_whole(prediction, count(prediction)):
             # Gaps under the mask cost no coverage, so they must not choose the pixels that count.
             lost = self._differences(batch, xp.zeros_like(prediction))[0] - pixels
             fair = lost <= lost[len(lost) // 2]

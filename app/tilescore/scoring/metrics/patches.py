@@ -9,9 +9,9 @@ from functools import cache, lru_cache
 import numpy as np
 from pydantic import Field
 
-from tilescore.scoring.arrays import Array, to_host
+from tilescore.scoring.arrays import Array, per_tile, to_host
 from tilescore.scoring.batch import Batch
-from tilescore.scoring.kernel import Kernel, Number, f32
+from tilescore.scoring.kernel import NAN, ZERO, Kernel, Number, f32
 from tilescore.scoring.metric import Parts, Undefined
 from tilescore.scoring.surface import SurfaceMetric
 
@@ -116,19 +116,20 @@ class PatchSwd(SurfaceMetric):
 
     def _squared_gaps(self, batch: Batch, group: slice, chosen: list[Array]) -> Array:
         xp, most = batch.xp, max(map(len, chosen))
-        table = np.zeros((len(chosen), most), np.uint32)
-        for row, own in zip(table, chosen, strict=True):
+        # Without holes, one row of corners serves every tile.
+        distinct = chosen if batch.has_holes else chosen[:1]
+        table = np.zeros((len(distinct), most), np.uint32)
+        for row, own in zip(table, distinct, strict=True):
             row[: len(own)] = own
-        shape = len(chosen), 1, SIDE * SIDE, most
+        shape, lengths = (len(chosen), 1, SIDE * SIDE, most), [len(own) for own in chosen]
         flat = (
             side[group].reshape(len(chosen), -1) for side in (batch.prediction, batch.reference)
         )
         basis, projections = xp.asarray(directions(self.center)), []
         for tiles in flat:
             [side] = _gathered(shape, tiles, table, np.int64(batch.shape[3])).maps()
-            for index, own in enumerate(chosen):
-                if len(own) < most:  # Holes sort last, and are then left out.
-                    side[index, :, :, len(own) :] = np.nan
+            if min(lengths) < most:  # Holes sort last, and are then left out.
+                side += xp.where(xp.arange(most) < per_tile(xp.asarray(lengths)), ZERO, NAN)
             projections.append(basis @ side)
             projections[-1].sort(axis=3)
         total: Array = _squared_gap(shape, *projections).sums[0]

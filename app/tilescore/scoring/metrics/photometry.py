@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from tilescore.scoring.alignment import moments
-from tilescore.scoring.arrays import Array, count, extent, extremes, framed, per_tile
+from tilescore.scoring.arrays import Array, count, extent, framed, is_whole, per_tile
 from tilescore.scoring.batch import Batch, Layer
 from tilescore.scoring.kernel import ONE, ZERO, Kernel, Number, clip, f32, f64, where_valid
 from tilescore.scoring.metric import Parts, Undefined
@@ -197,10 +197,10 @@ def _stretch(batch: Batch, layer: Layer) -> tuple[Array, Array]:
     grey = ortho if ortho.shape[1] == 1 else ortho.mean(axis=1, keepdims=True)
     if grey.dtype != f32:
         # The least value under valid pixels, so that nothing under a hole sets the precision.
-        least, _ = extremes(grey + 0 * batch.reference)
+        least = extent(grey + 0 * batch.reference).least
         grey = (grey - per_tile(least)).astype(f32)
     pixels = batch.valid
-    if batch.has_holes or not (layer.of_bytes or extent(grey).whole):
+    if batch.has_holes or not (layer.of_bytes or is_whole(grey, count(grey))):
         [grey] = _usable(batch.shape, extended(grey), surfaces(batch)[1]).maps()
         pixels = count(grey)
     low, high = percentiles(grey, pixels, [1, 99])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilescore.scoring.arrays import Array, extremes
+from tilescore.scoring.arrays import Array, extent
 from tilescore.scoring.batch import Batch
 from tilescore.scoring.kernel import (
     NAN,
@@ -86,7 +86,7 @@ class MsSsimTopo(SurfaceMetric):
             (least, greatest), rough = relief(batch), has_relief(batch)
             level, *tilt = reference_plane(batch).terms()
         else:
-            least, greatest = extremes(batch.reference)
+            least, greatest, _ = extent(batch.reference)
             rough = greatest - least >= LEAST_RELIEF
             level, *tilt = batch.xp.zeros((3, len(least)))
         gain = batch.xp.where(rough, 1 / (greatest - least), 0).astype(f32)
