@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from PIL import Image
+from rasterio import Affine
 
 import tilescore
-from tests.rasters.files import npy, write
+from tests.rasters.files import npy, write, writing
 from tilescore.errors import InvalidInput
 from tilescore.evaluate.files import TileFiles
 from tilescore.evaluate.tiles import score_tiles
@@ -103,3 +104,27 @@ def test_nodata_is_a_hole_in_a_yes_no_map_and_no_in_a_mask_layer(tmp_path):
 
     assert tilescore.score(everywhere, edged, "binary-mask").metrics["iou"].value == 1
     assert tilescore.score(everywhere, DISC, "binary-mask", mask=valid).metrics["iou"].value == 1
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4])
+def test_a_grey_png_that_was_packed_into_fewer_bits_is_the_same_image(tmp_path, bits):
+    levels = np.uint8(LABELS * 5 % 2**bits)
+    path = write(tmp_path / "a.png", levels, "PNG", nbits=bits)
+    seen = np.asarray(Image.open(path).convert("L"))
+
+    assert seen.max() == 255
+    assert tilescore.score(seen, path, "image").metrics["mse"].value == 0
+
+
+def test_heights_on_a_map_in_feet_must_state_their_unit(tmp_path):
+    """Taken for metres, this slope of 45° would be 73°."""
+    ramp = np.float32(10 * np.arange(32) * np.ones((32, 1)))
+    grid = {"crs": "EPSG:2229", "transform": Affine(10, 0, 6_500_000, 0, -10, 1_800_000)}
+    with writing(tmp_path / "stated.tif", ramp, **grid) as dataset:
+        dataset.units = ["US_survey_feet"]
+
+    report = tilescore.score(0 * ramp, tmp_path / "stated.tif", "terrain-metric")
+
+    assert report.metrics["slope_rmse"].value == pytest.approx(45, 1e-3)
+    with pytest.raises(InvalidInput, match="feet or metres"):
+        tilescore.score(0 * ramp, write(tmp_path / "bare.tif", ramp, **grid), "terrain-metric")

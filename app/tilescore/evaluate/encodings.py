@@ -34,6 +34,12 @@ def check_header(protocol: Protocol, tile_id: str, layer: str, header: Header) -
             f"The {layer} of tile {tile_id} declares 0 as nodata, so no pixel could count as no. "
             "Remove the declaration, as `gdal_translate -a_nodata none` does."
         )
+    is_terrain = layer == "reference" and protocol.kind == "elevation"
+    if is_terrain and header.grid and header.grid.is_in_feet and not header.metres_per_unit:
+        raise InvalidInput(
+            f"The reference of tile {tile_id} is on a map in feet, and does not say whether its "
+            "heights are in feet or metres. Declare it, as `gdal_edit -units ft` (or `m`) does."
+        )
 
 
 def check_values(protocol: Protocol, tile_id: str, layer: str, raster: Raster) -> None:

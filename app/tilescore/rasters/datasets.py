@@ -36,14 +36,16 @@ _BLOCK_ALLOWANCE = 2**24
 # PROJ opens such files when it transforms a point. Its own are named without a folder.
 _FILE_IN_CRS = re.compile(r'(?i)(grids|init|file|model)\s*["=\[][^\]]{0,999}[/\\]')
 
-_METRES = {
+METRES = {
     **dict.fromkeys(("m", "metre", "metres", "meter", "meters"), 1.0),
     **dict.fromkeys(("km", "kilometre", "kilometres", "kilometer", "kilometers"), 1000.0),
+    **dict.fromkeys(("dm", "decimetre", "decimetres", "decimeter", "decimeters"), 0.1),
     **dict.fromkeys(("cm", "centimetre", "centimetres", "centimeter", "centimeters"), 0.01),
     **dict.fromkeys(("mm", "millimetre", "millimetres", "millimeter", "millimeters"), 0.001),
     **dict.fromkeys(("ft", "foot", "feet", "international foot"), 0.3048),
-    **dict.fromkeys(("us survey foot", "us survey feet", "us-ft", "ftus", "foot_us"), 1200 / 3937),
+    **dict.fromkeys(("us-ft", "us survey foot", "us survey feet", "ftus", "foot us"), 1200 / 3937),
 }
+"""Units of length by name, each one's symbol first."""
 
 
 def read_header(source: Source, kind: str | None) -> Header:
@@ -123,7 +125,7 @@ def _header(dataset: Dataset, source: AnySource, kind: str | None, palette: Pale
         format=kind or dataset.driver,
         grid=_grid(dataset, wkt),
         palette_bands=0 if palette is None else 1 if grey else 3,
-        metres_per_unit=_METRES.get(unit.strip().lower()),
+        metres_per_unit=METRES.get(unit.strip().lower().replace("_", " ")),
         zero_is_hole=kind != "PNG" and not scaled and set(dataset.nodatavals) == {0},
         resampled=_resampled(dataset) if kind == "GeoTIFF" else None,
     )
@@ -186,13 +188,24 @@ def _has_alpha(dataset: Dataset, kind: str | None) -> bool:
 
 
 def _palette(dataset: Dataset) -> Palette:
-    if dataset.count != 1 or dataset.colorinterp[0] != ColorInterp.palette or _is_scaled(dataset):
+    if dataset.count != 1 or _is_scaled(dataset):
+        return None
+    if dataset.driver == "PNG" and dataset.colorinterp[0] == ColorInterp.gray:
+        return _greys(int(dataset.get_tag_item("NBITS", "IMAGE_STRUCTURE", 1) or 8))
+    if dataset.colorinterp[0] != ColorInterp.palette:
         return None
     try:
         entries = list(dataset.colormap(1).values())
     except ValueError:  # labelled as having a palette, without one
         return None
     return np.array(entries).astype(np.uint8) if entries and "int" in dataset.dtypes[0] else None
+
+
+def _greys(bits: int) -> Palette:
+    """Under 8 bits, as PNG optimisers leave them, the values count steps from black to white."""
+    if bits >= 8:
+        return None
+    return np.array([(*[grey] * 3, 255) for grey in range(0, 256, 255 // (2**bits - 1))], np.uint8)
 
 
 def _masked(dataset: Dataset, bands: int, window: object) -> NDArray[np.bool_] | None:

@@ -78,6 +78,11 @@ class Grid(BaseModel):
         a, b, _, d, e, _ = self.transform
         return (-1 if e > abs(b) else 1), (-1 if -a > abs(d) else 1)
 
+    @property
+    def is_in_feet(self) -> bool:
+        """Whether x and y are, of either kind."""
+        return bool(self.crs and (units := _units(self.crs)) and 0.304 < units.factor < 0.305)
+
     def window(self, window: Window) -> "Grid":
         """The grid of a part."""
         a, b, c, d, e, f = self.transform

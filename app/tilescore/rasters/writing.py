@@ -14,7 +14,7 @@ from rasterio.io import DatasetWriter, MemoryFile
 
 from tilescore.errors import NotARaster
 from tilescore.rasters.arrays import FORMATS, from_array
-from tilescore.rasters.datasets import RESAMPLED_TAG, interpretation
+from tilescore.rasters.datasets import METRES, RESAMPLED_TAG, interpretation
 from tilescore.rasters.gdal import ignore_missing_georeferencing
 from tilescore.rasters.grid import Grid, Window
 from tilescore.rasters.raster import Header, Raster, SceneFile, Windowed
@@ -23,7 +23,7 @@ from tilescore.rasters.scenes import SceneFiles
 
 _PIECE = 1024
 
-_UNITS = {1.0: "m", 1000.0: "km", 0.01: "cm", 0.001: "mm", 0.3048: "ft", 1200 / 3937: "us-ft"}
+_UNITS = {metres: name for name, metres in reversed(METRES.items())}
 
 
 def to_geotiff(raster: Raster) -> bytes:
