@@ -107,6 +107,8 @@ def test_from_submitting_to_the_worst_tiles(bench, folders):
     assert [row[:2] for row in worst[2:]] == [["c", "6.000"], ["b", "2.000"]]
     assert f"{bench}@1" in invoke("benchmark", "list").stdout
     assert run["id"] in invoke("runs", bench).stdout
+    slim = as_json("leaderboard", bench, "--metric", "rmse")["items"]
+    assert [list(entry["metrics"]) for entry in slim] == [["rmse"], ["rmse"]]
     assert "rmse?" in invoke("leaderboard", bench, "--metric", "rmsee", status=2).stderr
     assert "done" in invoke("cancel", run["id"], status=2).stderr
 

@@ -43,7 +43,7 @@ def leaderboard(
     client = options.connect()
     if history is None:
         board = client.leaderboard(
-            benchmark, sort=sort, slice=tags, per_model=per_model, limit=limit
+            benchmark, sort=sort, slice=tags, per_model=per_model, metrics=columns, limit=limit
         )
     elif per_model:
         raise InvalidInput("--history shows every version, so leave out --per-model.")
