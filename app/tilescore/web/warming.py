@@ -33,3 +33,5 @@ def _warm() -> None:
         # On a new installation, each takes seconds to compile.
         if main_thread().is_alive() and name in maps.names:
             Drawing(maps, name).png()
+    if main_thread().is_alive():
+        maps.spectra()
