@@ -11,9 +11,10 @@ import numpy as np
 from scipy import stats
 
 from tilescore.evaluate.metadata import TileMetadata
+from tilescore.scoring.pooling import Band, Part
 from tilescore.scoring.protocol import resolve
 from tilescore.scoring.statistics import Frame, ScoredRun, gate
-from tilescore.scoring.statistics.columns import Band, Column, Part
+from tilescore.scoring.statistics.columns import Column
 from tilescore.scoring.suite import suite_for
 from tilescore.verdicts import Policy
 

@@ -3,7 +3,16 @@
     uv run --group bench python -m benchmarks.peers
 
 Ours is the whole of `tilescore.score`, checks and report included. Every peer must give its value.
+NIQE is timed if `pip install --no-deps basicsr-fixed` has been run, and LPIPS with the
+`perceptual` extra.
 """
+
+import sys
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
+from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -15,6 +24,7 @@ from torchmetrics.functional import classification, image
 
 import tilescore
 from benchmarks.harness import fractal, interleaved
+from tilescore.scoring.metrics import lpips
 
 SIZE, BANDS, CLASSES, ROUNDS = 512, 4, 20, 25
 
@@ -25,6 +35,14 @@ def images(rng):
         0, 0.01, reference.shape
     )
     return np.float32(np.roll(prediction, 1, 2)), np.float32(reference)
+
+
+def photos(bands, side):
+    def make(rng):
+        sides = (own[:bands, :side, :side] for own in images(rng))
+        return tuple((255 * own).clip(0, 255).astype(np.uint8) for own in sides)
+
+    return make
 
 
 def depths(shape):
@@ -100,6 +118,35 @@ def miou_torchmetrics(**options):
     return lambda pair: classification.multiclass_jaccard_index(*tensors(pair), CLASSES, **options)
 
 
+def niqe_contest():
+    # BasicSR's packages import all its models, and torchvision for them. NIQE needs none.
+    for package in "basicsr", "basicsr.metrics", "basicsr.utils":
+        sys.modules[package] = module_from_spec(find_spec(package))
+    sys.modules["basicsr.utils"].bgr2ycbcr = import_module("basicsr.utils.color_util").bgr2ycbcr
+    niqe = import_module("basicsr.metrics.niqe")
+    model = str(Path(niqe.__file__).with_name("niqe_pris_params.npz"))
+    own = ours("image", "niqe", metrics=[{"metric": "niqe", "params": {"model": model}}])
+    return photos(1, SIZE), own, {"BasicSR": lambda pair: niqe.calculate_niqe(pair[0][0], 0, "HW")}
+
+
+@cache
+def lpips_network():
+    """torchmetrics' own, around the same VGG-16 weights, which it would take from torchvision."""
+    layers = []
+    for convolutions, _ in lpips._network("cpu"):
+        for weight, bias in convolutions:
+            layers += torch.nn.Conv2d(*weight.shape[1::-1], 3, padding=1), torch.nn.ReLU(True)
+            layers[-2].load_state_dict({"weight": weight, "bias": bias})
+        layers.append(torch.nn.MaxPool2d(2))
+    with mock.patch.object(image.lpips, "_get_tv_model_features", return_value=layers):
+        return image.lpips._NoTrainLpips(net="vgg")
+
+
+@torch.inference_mode()
+def lpips_torchmetrics(pair):
+    return lpips_network()(*(side / 255 for side in tensors(pair)), normalize=True).item()
+
+
 CONTESTS = {
     "ssim": (
         images,
@@ -127,6 +174,14 @@ for side in 512, 1024:
             "torchmetrics": miou_torchmetrics(),
             "torchmetrics, unchecked": miou_torchmetrics(validate_args=False),
         },
+    )
+if find_spec("basicsr"):
+    CONTESTS["niqe, 512²"] = niqe_contest()
+if find_spec("safetensors"):
+    CONTESTS["lpips, 128²"] = (
+        photos(3, 128),
+        ours("image", "lpips", metrics=["lpips"]),
+        {"torchmetrics": lpips_torchmetrics},
     )
 
 

@@ -24,3 +24,7 @@ def test_rare_large_regressions_slip_through_less_often_than_with_a_t_bound(scen
     shares = simulate("lognormal", "equal", scenes, 600)
 
     assert shares["pass"] <= 0.75 * shares["t"]
+
+
+def test_many_unequal_scenes_hold_the_level_against_rare_large_regressions():
+    assert simulate("lognormal", "unequal", 50, 600)["pass"] <= 0.05

@@ -251,3 +251,10 @@ def test_a_number_is_shown_as_zero_only_if_it_is(value, decimals):
 
 def test_nearly_all_is_not_shown_as_all():
     assert [numbers.percent(share) for share in (0.99999, 1, 0.5)] == ["99.9%", "100%", "50%"]
+
+
+def test_a_prediction_that_alignment_flattens_is_also_shown_as_given(terrain):
+    maps, _ = mapped("terrain-affine", -NOISY, GROUND)
+
+    assert maps.get("unaligned").values[0] == pytest.approx(-NOISY)
+    assert "unaligned" not in terrain[0].names

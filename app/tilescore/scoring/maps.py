@@ -83,12 +83,16 @@ class TileMaps:
 
     @cached_property
     def _batch(self) -> Batch:
-        return Batch.of(self.protocol, [self.tile])
+        with np.errstate(all="ignore"):
+            return Batch.of(self.protocol, [self.tile])
 
     @cached_property
     def _makers(self) -> dict[str, Callable[[], Map]]:
         makers: dict[str, Callable[[], Map]] = {side: partial(self._side, side) for side in SIDES}
         makers["error"] = self._outcomes if self.protocol.kind == "mask" else self._error
+        if self.protocol.align != "none" and self._batch.fit.scale[0] <= 0:
+            # Alignment has made the prediction a constant, which hides what was wrong with it.
+            makers["unaligned"] = self._unaligned
         if self.is_terrain:
             makers["slope_error"] = self._slope_error
         if self._photometry:
@@ -153,6 +157,9 @@ class TileMaps:
             return Map(values, "photo", limits=(0, white) if white else None)
         is_ground = protocol.kind == "elevation" or self.is_terrain
         return Map(values, "height" if is_ground else "depth", self.unit)
+
+    def _unaligned(self) -> Map:
+        return Map(self._placed(self._batch.layer("prediction").values), "photo")
 
     def _error(self) -> Map:
         return Map(self._placed(self._batch.error), "signed", self.unit)

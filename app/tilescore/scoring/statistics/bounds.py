@@ -21,28 +21,46 @@ class Noise:
 
     error: float
     """The standard error."""
-    skew: float
-    """Of the estimate: the units' skewness over the root of their number."""
+    skews: tuple[float, float]
+    """Of the estimate: the least and the greatest that the units suggest."""
     freedom: float
 
     @classmethod
-    def of(cls, deviations: Array, clusters: int, freedom: float) -> Self:
-        """From `deviations_of` at least three clusters. Zeros among them change nothing."""
-        squares = deviations * deviations
-        error = math.sqrt(squares.sum())
-        skew = float(((deviations / error) ** 3).sum()) if error else 0.0
+    def of(cls, deviations: Array, shares: Array | None, clusters: int, freedom: float) -> Self:
+        """From `deviations_of` at least three clusters, and their `shares` if those differ.
+
+        Zeros among them change nothing.
+        """
+        skews = [_skew(deviations)]
+        if shares is not None:
+            # A few large clusters set the deviations' skew, and have mostly missed a long tail that
+            # the many small ones show. If size has no bearing on it, this is the estimate's skew.
+            weights = shares[shares > 0] / shares.sum()
+            own = deviations[shares > 0] * (1 / weights - 1)
+            skews.append(_skew(own - own.sum() / len(own)) * math.sqrt(len(own)) * _skew(weights))
         # A few units understate their skewness; this is the usual G₁ adjustment.
-        return cls(error, skew * math.sqrt(clusters * (clusters - 1)) / (clusters - 2), freedom)
+        adjusted = math.sqrt(clusters * (clusters - 1)) / (clusters - 2)
+        error = math.sqrt(deviations @ deviations)
+        return cls(error, (adjusted * min(skews), adjusted * max(skews)), freedom)
 
     def reach(self, confidence: float) -> tuple[float, float]:
         """How far below and above the estimate the truth may lie, each with that confidence."""
-        t = float(stdtrit(self.freedom, confidence))
-        return self.error * _widened(t, -self.skew), self.error * _widened(t, self.skew)
+        t, (least, greatest) = float(stdtrit(self.freedom, confidence)), self.skews
+        return self.error * _widened(t, -least), self.error * _widened(t, greatest)
 
     def with_more(self, times: float) -> "Noise":
         """The noise that `times` as many units like these would leave."""
-        root = math.sqrt(times)
-        return Noise(self.error / root, self.skew / root, (self.freedom + 1) * times - 1)
+        root, (least, greatest) = math.sqrt(times), self.skews
+        freedom = (self.freedom + 1) * times - 1
+        return Noise(self.error / root, (least / root, greatest / root), freedom)
+
+
+def _skew(terms: Array) -> float:
+    """Σt³ / (Σt²)^1.5"""
+    if not (length := math.sqrt(terms @ terms)):
+        return 0.0
+    scaled = terms / length
+    return float((scaled * scaled) @ scaled)
 
 
 def deviations_of(replicates: Array) -> Array:

@@ -27,7 +27,7 @@ MOST_ROUGH_CLUSTERS = 20
 ROUNDING = 1e-12
 """Relative differences under this come from arithmetic, not from models."""
 
-_HEAD = struct.Struct("<4d3q")
+_HEAD = struct.Struct("<4d4q")
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class Estimate:
     clusters: int
     """0 if leaving one out left the metric undefined."""
     deviations: Array
+    shares: Array | None = None
+    """Each cluster's weight, in proportion. None where they are equal."""
 
     @property
     def value(self) -> float:
@@ -62,10 +64,11 @@ class Estimate:
         """The noise of `badness`, or None where too few units tell it."""
         if self.units < LEAST_UNITS or self.clusters < 3:
             return None
-        return Noise.of(self.deviations, self.clusters, self.freedom)
+        return Noise.of(self.deviations, self.shares, self.clusters, self.freedom)
 
     def plus(self, weight: float, other: "Estimate") -> "Estimate":
         """This badness plus `weight` times another's, whose noise may cancel its own."""
+        shares = [own for own in (self.shares, other.shares) if own is not None]
         return Estimate(
             badness=self.badness + weight * other.badness,
             sign=self.sign,
@@ -75,20 +78,23 @@ class Estimate:
             units=min(self.units, other.units),
             clusters=min(self.clusters, other.clusters),
             deviations=self.deviations + weight * other.deviations,
+            shares=shares[0] + shares[-1] if shares else None,
         )
 
     def to_bytes(self) -> bytes:
-        """At most 4,056 bytes."""
+        """At most 8,064 bytes."""
         numbers = self.badness, self.sign, self.size, self.freedom
-        head = _HEAD.pack(*numbers, self.tiles, self.units, self.clusters)
-        return head + self.deviations.astype("<f8").tobytes()
+        head = _HEAD.pack(*numbers, self.tiles, self.units, self.clusters, len(self.deviations))
+        arrays = (own for own in (self.deviations, self.shares) if own is not None)
+        return head + b"".join(own.astype("<f8").tobytes() for own in arrays)
 
     @classmethod
     def from_bytes(cls, packed: bytes) -> Self:
         """Undo `to_bytes`."""
-        badness, sign, size, freedom, tiles, units, clusters = _HEAD.unpack_from(packed)
-        deviations = np.frombuffer(packed, "<f8", offset=_HEAD.size)
-        return cls(badness, sign, size, freedom, tiles, units, clusters, deviations)
+        badness, sign, size, freedom, tiles, units, clusters, slots = _HEAD.unpack_from(packed)
+        arrays = np.frombuffer(packed, "<f8", offset=_HEAD.size)
+        shares = arrays[slots:] if len(arrays) > slots else None
+        return cls(badness, sign, size, freedom, tiles, units, clusters, arrays[:slots], shares)
 
 
 def tile_badness(info: MetricInfo, scores: Array) -> Array:
@@ -170,7 +176,10 @@ def _of_column(
             stretch = 1 if pooled.is_smooth(scorer) else count / (count - 1)
             with suppress(Undefined):
                 replicates = sign * stretch * pooled.replicates(scorer, bands, clusters, count)
-    deviations = np.zeros(len(used))
+    deviations, shares = np.zeros(len(used)), None
+    if sizes.max() * np.count_nonzero(sizes) > sizes.sum():
+        shares = np.zeros(len(used))
+        shares[used] = sizes / sizes.sum()
     if replicates is not None:
         deviations[used] = deviations_of(replicates)
     return Estimate(
@@ -182,6 +191,7 @@ def _of_column(
         units=int(np.count_nonzero(np.bincount(selection.units[telling]))),
         clusters=0 if replicates is None else int(np.count_nonzero(sizes)),
         deviations=deviations,
+        shares=shares,
     )
 
 
