@@ -1,9 +1,11 @@
 """Transactions that behave the same on SQLite and PostgreSQL."""
 
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
+from math import inf
 from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
@@ -19,9 +21,10 @@ from sqlalchemy import (
     text,
 )
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, InvalidatePoolError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import DeclarativeBase, Session
+from sqlalchemy.pool import ConnectionPoolEntry
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
@@ -39,6 +42,8 @@ _CLOCKS = {
     "postgresql": "date_part('epoch', clock_timestamp())",
 }
 _MIGRATION_LOCK = 0x74696C65
+_TRUSTED_SECONDS = 0.1
+"""No server restarts as quickly as this."""
 # Without these, a call to a database host that has vanished waits for a quarter of an hour.
 _POSTGRESQL = {
     "connect_timeout": 5,
@@ -75,7 +80,6 @@ class Database:
             json_deserializer=from_json,
             pool_size=10,
             max_overflow=40,
-            pool_pre_ping=not self._sqlite,
             # Transactions are begun by hand: reads need none, and left to itself SQLite's driver
             # would begin one only at the first write, which loses updates.
             isolation_level="AUTOCOMMIT",
@@ -85,6 +89,9 @@ class Database:
         self._turn: AbstractContextManager[Any] = Lock() if self._sqlite else nullcontext()
         if self._sqlite:
             event.listen(self.engine, "connect", _prepare_sqlite)
+        else:
+            event.listen(self.engine, "checkin", _note_use)
+            event.listen(self.engine, "checkout", _check_if_idle)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -187,6 +194,19 @@ def chunks(values: Iterable[T], size: int = 1000) -> Iterator[list[T]]:
     values = iter(values)
     while chunk := list(islice(values, size)):
         yield chunk
+
+
+def _note_use(_connection: object, record: ConnectionPoolEntry) -> None:
+    record.info["used"] = time.monotonic()
+
+
+def _check_if_idle(connection: Any, record: ConnectionPoolEntry, _proxy: object) -> None:
+    """`pool_pre_ping`, without its round trip on each use of a busy connection."""
+    if time.monotonic() - record.info.get("used", inf) > _TRUSTED_SECONDS:
+        try:
+            connection.execute("")
+        except connection.Error as error:
+            raise InvalidatePoolError from error
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:

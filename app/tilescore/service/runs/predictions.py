@@ -37,6 +37,7 @@ def upload(service: Service, caller: Caller, run_id: str, tiles: Mapping[str, La
     """Add stored rasters to a run: all of them or, if one is refused, none."""
     with service.database.write() as session:
         run = queries.find(session, run_id, lock=True)
+        queries.require_own(caller, run)
         accept(service, session, caller, run, tiles)
         if now() - run.touched_at > timedelta(seconds=service.settings.abandon_seconds / 1000):
             run.touched_at = now()  # Not every time, which would cost each upload a write.

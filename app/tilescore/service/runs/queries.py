@@ -45,12 +45,17 @@ def visible(service: Service, caller: Caller, run_id: str) -> Run:
     caller.require("submit", "read")
     with service.database.read() as session:
         run = find(session, run_id)
+    require_own(caller, run)
+    return run
+
+
+def require_own(caller: Caller, run: Run) -> None:
+    """Refuse a `submit` token that did not send the run."""
     logs.label(run=run.id)
     if caller.scope == "submit" and run.token_id != caller.token_id:
         raise Forbidden(
             f"Run {run.id} belongs to another token. A `submit` token has only its own."
         )
-    return run
 
 
 def has_ended(service: Service, run_id: str) -> bool:

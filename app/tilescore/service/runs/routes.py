@@ -30,9 +30,10 @@ reading = APIRouter(prefix="/runs", tags=["Results"])
 managing = APIRouter(tags=["Managing"], dependencies=[ADMIN])
 
 
-def _run(
-    service: Served, caller: Calling, run: Annotated[str, Path(description="A run's id.")]
-) -> Run:
+RunId = Annotated[str, Path(description="A run's id.")]
+
+
+def _run(service: Served, caller: Calling, run: RunId) -> Run:
     return queries.visible(service, caller, run)
 
 
