@@ -123,6 +123,15 @@ def test_ground_that_faces_the_north_west_is_lit():
     assert light[14, 14] > light[14, 34] == light[34, 14] > light[34, 34]
 
 
+def test_the_unaligned_panel_has_a_scale_of_its_own():
+    def panels(prediction):
+        drawn = figures(mapped("terrain-affine", prediction, GROUND)[0], lambda *_: None, 512)
+        return {panel.name: panel for panel in drawn.viewer.panels}
+
+    assert "unaligned" not in panels(NOISY)
+    assert panels(1.0 * (GROUND < -4450))["unaligned"].bar.ticks == ["0", "0.5", "1"]
+
+
 def test_errors_in_several_bands_do_not_cancel():
     reference = np.full((3, 16, 16), 100, np.uint8)
     prediction = (reference + np.array([8, 0, -9])[:, None, None]).astype(np.uint8)
