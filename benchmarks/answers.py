@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from sqlalchemy import insert, literal, null, select
 
-from benchmarks.harness import head, row, unit
+from benchmarks.harness import head, rounded, row, unit
 from benchmarks.tiles import PROTOCOL, Tiles
 from benchmarks.uploads import DEPLOYMENTS, deployed, put
 from tests.service.servers import until
@@ -25,7 +25,8 @@ from tests.service.terrain import npy
 from tilescore.service.tables import Run, RunMetric
 
 SCORED, RUNS, MODELS = 8, 1_000, 25
-REPEATS = 15
+REPEATS, PATIENCE = 15, 1.5
+"""A call is repeated this often, or for this many seconds."""
 
 
 def scored(client, name, tiles, noise):
@@ -132,13 +133,20 @@ def questions(rig, client, http, sets, policy_file):
     }
 
 
-def seconds_of(call, repeats):
+def seconds_of(call, repeats=REPEATS):
     times = []
-    for _ in range(repeats):
+    while len(times) < repeats and sum(times) < PATIENCE:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
     return times
+
+
+def idle_times(*calls):
+    """In SSIM calls: the very first call, and then each interface's median."""
+    seconds = seconds_of(calls[0], 1) + [statistics.median(seconds_of(call)) for call in calls]
+    ssim = unit()
+    return [own / ssim for own in seconds]
 
 
 @contextmanager
@@ -160,18 +168,14 @@ def time_deployment(rig, sets):
     with rig.client() as client, rig.http() as http:
         for name, tiles in sets.items():
             client.create_benchmark(name, tiles.references, PROTOCOL)
-        asked, cells = questions(rig, client, http, sets, rig.folder / "policy.yaml"), {}
-        for name, calls in asked.items():
-            [first], cells[name] = seconds_of(calls[0], 1), ["", "", ""]
-            for column, call in enumerate(calls):
-                times = seconds_of(call, 3 if column == 2 or first > 0.5 else REPEATS)
-                cells[name][column] = f"{statistics.median(times) / unit():.1f}"
-            cells[name].insert(0, f"{first / (idle := unit()):.1f}")
+        asked = questions(rig, client, http, sets, rig.folder / "policy.yaml")
+        idle = {name: idle_times(*calls) for name, calls in asked.items()}
+        ssim = unit()
         with saturated(rig, client, sets["wide"]):
             for name, calls in asked.items():
-                times = seconds_of(calls[0], 3 if float(cells[name][1]) > 20 else REPEATS)
-                loaded = statistics.median(times) / idle, max(times) / idle
-                row(name, *cells[name], "{:.1f} ({:.0f})".format(*loaded))
+                loaded = [seconds / ssim for seconds in seconds_of(calls[0])]
+                cells = [*map(rounded, idle[name]), "", ""][:4]
+                row(name, *cells, f"{rounded(statistics.median(loaded))} ({rounded(max(loaded))})")
 
 
 def main(deployments):

@@ -43,6 +43,11 @@ def once(job):
     return seconds, seconds / statistics.fmean([before, unit()])
 
 
+def rounded(value):
+    """To about two digits, or to a whole number."""
+    return f"{value:,.{0 if value >= 10 else 1 if value >= 1 else 2}f}"
+
+
 def head(*columns):
     """Begin a Markdown table."""
     print()

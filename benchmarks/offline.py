@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.harness import head, row, unit
+from benchmarks.harness import head, rounded, row, unit
 from benchmarks.tiles import GRID, PROTOCOL, Tiles
 from tests.service.servers import TILESCORE
 
@@ -67,8 +67,8 @@ def main():
                     seconds = last[name, size, count] = job(*paths, cores)
                     calls, tenth = seconds / unit(), last.get((name, size, count / 10))
                     row(
-                        *(f"{count:,} of {size}²", name, f"{calls / count:.2f}"),
-                        f"{count / seconds:,.0f}",
+                        *(f"{count:,} of {size}²", name, rounded(calls / count)),
+                        rounded(count / seconds),
                         f"{seconds / job(*paths, cores[:1]):.2f}",
                         f"{seconds / tenth:.1f}×" if tenth else "",
                     )

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.harness import head, once, row
+from benchmarks.harness import head, once, rounded, row
 from benchmarks.tiles import GRID, PROTOCOL, Tiles
 from tests.service.rig import rig as new_rig
 from tilescore.local import cores
@@ -103,7 +103,7 @@ def measure(rig, tiles, name, way):
     assert (run.status, run.progress.scored, run.unranked) == ("done", tiles.count, None), run
     parts = ("client", "api", "worker", "postgres")
     costs = " / ".join(f"{used.get(part, 0) / tiles.count * 1e3:.1f}" for part in parts)
-    return [f"{calls / tiles.count:.2f}", f"{tiles.count / seconds:,.0f}", costs], seconds
+    return [rounded(calls / tiles.count), rounded(tiles.count / seconds), costs], seconds
 
 
 def time_deployment(rig, deployment, sets, ways):
