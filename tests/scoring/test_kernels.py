@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tilescore.scoring import cpu
-from tilescore.scoring.arrays import count
+from tilescore.scoring import compiling
+from tilescore.scoring.arrays import count, extent
 from tilescore.scoring.batch import deviations
+from tilescore.scoring.kernel import log
 from tilescore.scoring.metrics.shape import angle
 from tilescore.scoring.selection import percentiles
 
@@ -79,11 +80,30 @@ def test_the_polynomial_arctangent_is_as_good_as_float32():
     assert found == pytest.approx(degrees, rel=3e-7)
 
 
+def test_the_polynomial_logarithm_is_as_good_as_float32():
+    values = np.float32([*np.geomspace(1e-37, 1e38, 500), *np.linspace(0.5, 2, 301), 1 + 2e-7])
+
+    assert [log(value) for value in values] == pytest.approx(np.log(values, dtype=float), rel=3e-7)
+    with np.errstate(all="ignore"):
+        np.testing.assert_equal(
+            [*map(log, np.float32([0, np.inf, np.nan]))], [-np.inf, np.inf, np.nan]
+        )
+
+
+@given(st.lists(st.floats(width=32), min_size=1, max_size=70), st.sampled_from(["f4", "f8", ">f4"]))
+def test_an_extent_is_numpys(values, dtype):
+    tiles = np.array([values, [np.nan] * len(values)], dtype)
+
+    expected = np.fmin.reduce(tiles, 1), np.fmax.reduce(tiles, 1), (tiles == tiles).sum(1)
+
+    np.testing.assert_array_equal(extent(tiles), expected)
+
+
 def test_editing_a_helper_or_a_constant_changes_a_kernels_cache_key():
     def key(constant, body):
         space = {}
         exec(f"C = {constant}\ndef helper(v): return {body}\ndef pixel(v): return helper(v)", space)
-        return repr(list(cpu._fingerprint(space["pixel"])))
+        return repr(list(compiling._fingerprint(space["pixel"])))
 
     assert key(1, "v + C") == key(1, "v + C")
     assert len({key(1, "v + C"), key(2, "v + C"), key(1, "v - C")}) == 3

@@ -193,3 +193,14 @@ def test_logits_have_no_binary_cross_entropy():
     scores = scored([[3.0, -3.0]], [[1, 0]], "binary-mask", threshold=0).scores
 
     assert (scores["iou"], scores["binary_cross_entropy"]) == (1, None)
+
+
+@pytest.mark.parametrize("top", [2, 300, 65_533, 65_535])
+def test_labels_of_any_size_are_told_apart(top):
+    reference = np.uint16([0, 1, top, top]).repeat(64).reshape(16, 16)
+    prediction = np.uint16([0, top, top, 255]).repeat(64).reshape(16, 16)
+    own = suite("segmentation")
+
+    summary = own.summarize(own.score([tile(prediction=prediction, reference=reference)]))
+
+    assert summary.metrics["miou"].per_class == {"0": 1, "1": 0, str(top): 1 / 3}

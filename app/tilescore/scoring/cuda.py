@@ -12,7 +12,7 @@ import numpy as np
 from numba import cuda
 
 from tilescore.scoring.arrays import Array, on_host
-from tilescore.scoring.cpu import inline
+from tilescore.scoring.compiling import inline
 from tilescore.scoring.windows import padded_index
 
 if TYPE_CHECKING:

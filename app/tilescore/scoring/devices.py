@@ -6,14 +6,12 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib import import_module
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from tilescore.errors import InvalidInput, NoGpu
 from tilescore.scoring.arrays import Array, low_frequencies, on_host
-
-DeviceChoice = Literal["auto", "cpu", "cuda"]
 
 _log = logging.getLogger(__name__)
 

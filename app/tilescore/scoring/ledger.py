@@ -11,7 +11,7 @@ from tilescore.results import TileRecord
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.metric import Parts
 from tilescore.scoring.pooling import BANDS, Band
-from tilescore.scoring.scorer import pooling_failed
+from tilescore.scoring.stages import pooling_failed
 
 if TYPE_CHECKING:
     from tilescore.scoring.suite import Suite

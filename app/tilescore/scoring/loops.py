@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tilescore.scoring.arrays import Array
-from tilescore.scoring.cpu import cached
+from tilescore.scoring.compiling import cached
 
 _LANES = 16
 

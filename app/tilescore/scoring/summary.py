@@ -13,7 +13,8 @@ from tilescore.results import MetricSummary, Summary
 from tilescore.scoring import total
 from tilescore.scoring.ledger import Ledger
 from tilescore.scoring.metric import Undefined
-from tilescore.scoring.scorer import EMPTY, Scorer
+from tilescore.scoring.scorer import Scorer
+from tilescore.scoring.stages import EMPTY
 
 NO_TILE = "no tile was scored"
 

@@ -26,8 +26,8 @@ from tilescore.scoring.metric import Combination, Parts, Undefined
 from tilescore.scoring.metrics.accuracy import Rmse
 from tilescore.scoring.metrics.fidelity import Mse, Psnr
 from tilescore.scoring.metrics.wrappers import Wrapper
-from tilescore.scoring.scorer import EMPTY, NOT_FINITE, Measured
 from tilescore.scoring.spec import MetricChoice
+from tilescore.scoring.stages import EMPTY, NOT_FINITE, Measured
 
 _SAMPLE_STEP = 8
 _AT_ONCE = 7

@@ -8,8 +8,8 @@ from tilescore.errors import InvalidProtocol, ShapeMismatch
 from tilescore.scoring.arrays import Array, namespace
 from tilescore.scoring.batch import Batch
 from tilescore.scoring.metric import Metric, Parts, Undefined, masked_sum
-from tilescore.scoring.scorer import Stages
 from tilescore.scoring.spec import MetricChoice
+from tilescore.scoring.stages import Stages
 
 if TYPE_CHECKING:
     from tilescore.scoring.protocol import Protocol

@@ -1,0 +1,109 @@
+"""Compiles plain functions with Numba, once, and keeps the code on disk."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterator
+from functools import cache
+from types import CodeType, FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.compiler import Compiler
+from numba.extending import register_jitable
+
+# Full fast-math would assume that there is no NaN, and NaN is how holes are marked.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+OPTIONS = {"fastmath": _FAST_MATH, "error_model": "numpy", "_nrt": False}
+
+_log = logging.getLogger(__name__)
+_Function = Callable[..., Any]
+_inlined: set[_Function] = set()
+
+
+def compile_driver(
+    driver: _Function, pixel: _Function, columns: _Function | None, example: tuple[Any, ...]
+) -> _Function:
+    """The code of a driver around a kernel. It takes the example's types, and checks nothing."""
+    inline(pixel, columns)
+    signature = tuple(map(_type_of, example))
+    # Numba keys its cache on the driver's file alone, and processes that add signatures to one
+    # index race. A name for each formula and signature avoids both.
+    facts = repr([signature, sorted(_FAST_MATH), *_fingerprint(driver)])
+    digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
+    driver.__qualname__ = f"{pixel.__name__}_{digest}"
+    dispatcher = cached(driver, pipeline_class=_NoAliasing, **OPTIONS)
+    with numba.core.event.install_listener("numba:compile", _Announcer()):
+        compiled: _Function = dispatcher.compile(signature)
+    return compiled
+
+
+def cached(function: _Function, **options: Any) -> Any:
+    """`function` compiled on its first call, and kept on disk if a folder can be written."""
+    dispatcher = numba.njit(nogil=True, **options)(function)
+    try:
+        dispatcher.enable_caching()
+    except RuntimeError:
+        _log_once(
+            logging.WARNING, "No folder for compiled kernels is writable. Set NUMBA_CACHE_DIR."
+        )
+    return dispatcher
+
+
+class _NoAliasing(Compiler):  # type: ignore[misc]
+    """Tells LLVM that outputs overlap no input, without which it leaves stencils scalar."""
+
+    def define_pipelines(self) -> Any:
+        self.state.flags.noalias = True
+        return super().define_pipelines()
+
+
+class _Announcer(numba.core.event.Listener):  # type: ignore[misc]
+    """Explains the wait when a kernel is not in the cache."""
+
+    def on_start(self, event: object) -> None:
+        _log_once(logging.INFO, "Compiling kernels for this processor. This happens once.")
+
+    def on_end(self, event: object) -> None:
+        pass
+
+
+@cache
+def _log_once(level: int, message: str) -> None:
+    _log.log(level, message)
+
+
+def _type_of(value: Any) -> Any:
+    """Numba's type for `value`, the same whether or not its arrays are writable."""
+    if isinstance(value, tuple):
+        return types.Tuple([_type_of(item) for item in value])
+    if isinstance(value, np.ndarray):
+        return types.Array(numba.from_dtype(value.dtype), value.ndim, "C")
+    return numba.typeof(value)
+
+
+def inline(*functions: _Function | None) -> None:
+    """Let compiled code call these functions, and all that they call."""
+    for function in functions:
+        if isinstance(function, FunctionType) and function not in _inlined:
+            inline(*_used_by(function))
+            register_jitable(forceinline=True, **OPTIONS)(function)
+            _inlined.add(function)
+
+
+def _used_by(function: FunctionType) -> list[Any]:
+    """The globals and the enclosed values that a function reads."""
+    named = [function.__globals__.get(name) for name in function.__code__.co_names]
+    return named + [cell.cell_contents for cell in function.__closure__ or ()]
+
+
+def _fingerprint(value: object) -> Iterator[object]:
+    """All that decides what a pixel function computes: its code, constants and helpers."""
+    if isinstance(value, FunctionType):
+        code: CodeType = value.__code__
+        yield code.co_code, code.co_consts, code.co_names, value.__annotations__.get("return")
+        for used in _used_by(value):
+            yield from _fingerprint(used)
+    elif isinstance(value, int | float | tuple | np.generic):
+        yield value
