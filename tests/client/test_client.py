@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from threading import Event
 
 import numpy as np
 import pytest
@@ -52,9 +53,10 @@ def test_a_bad_tile_in_a_batch_is_refused_alone(client, bench):
     arrays = {"a": heights("a", 2), "b": np.ones((3, 3)), "c": heights("c", 2)}
     batch = [uploading.Layer(tile, "prediction", npy(own)) for tile, own in arrays.items()]
 
-    with pytest.raises(ShapeMismatch, match="tile b"):
-        uploading.put_layers(client._connection, run.id, batch)
+    [refusal] = uploading.put_layers(client._connection, run.id, batch, Event())
 
+    assert isinstance(refusal, ShapeMismatch)
+    assert "tile b" in str(refusal)
     assert run.missing() == ["b"]
     assert run.view().version == "1"
 
@@ -126,8 +128,11 @@ def test_refusals_are_raised_as_the_servers_own_errors(client, bench):
         put("a", np.ones((3, 3)))
     with pytest.raises(UnknownTile, match=r"what\?#"):
         put("what?#", heights("a"))
+    for name in ("..", "\\a", "a\\", "a\0b"):  # An archive would read the last three as `a`.
+        with pytest.raises(InvalidInput, match="not an id"):
+            run.put(name, heights("a"))
     with pytest.raises(InvalidInput, match="not an id"):
-        put("..", heights("a"))
+        run.put("a", heights("a"), layer="./prediction")
     with pytest.raises(NotARaster):
         put("a", np.array([["x"]]))
     with pytest.raises(MissingTiles):
@@ -210,7 +215,7 @@ def test_a_local_token_is_found_although_the_server_wrote_it_late(embedded, tmp_
 
     with Client(embedded.url) as client:
         # A starting server takes the connection first, and saves its token before it answers.
-        hooks = client._connection._http.event_hooks
+        hooks = client._connection._http().event_hooks
         hooks["request"].append(lambda _: save_secret(token_file(embedded.url), embedded.token))
 
         assert client.tokens()

@@ -2,6 +2,7 @@ from threading import Event, Semaphore, Thread
 
 import pytest
 
+from tests.service.servers import until
 from tilescore.client.outbox import BATCH_BYTES, THREADS, Outbox
 
 
@@ -10,10 +11,11 @@ def stalled():
     """An outbox whose every thread is busy with one item until `resume` is set."""
     batches, started, resume = [], Semaphore(0), Event()
 
-    def send(batch):
+    def send(batch, _hurry):
         batches.append(batch)
         started.release()
         assert resume.wait(60)
+        return ()
 
     outbox = Outbox(send)
     for item in range(THREADS):
@@ -48,9 +50,26 @@ def test_a_producer_that_is_a_batch_ahead_waits(stalled):
     assert sorted(batches[THREADS:]) == [["large"], ["next"]]
 
 
+def test_a_flush_waits_for_nothing_that_is_added_after_it():
+    started, done = Semaphore(0), {"early": Event(), "late": Event()}
+    outbox = Outbox(lambda batch, _: [started.release(), done[batch[0]].wait()][:0])
+    outbox.add("early", 1)
+    started.acquire()
+    (flusher := Thread(target=outbox.flush)).start()
+    until(lambda: outbox._changed._waiters)
+
+    outbox.add("late", 1)
+    done["early"].set()
+    flusher.join(60)
+    starved = flusher.is_alive()
+    done["late"].set()
+
+    assert not starved
+
+
 def test_an_error_is_raised_once_and_stops_nothing():
     sent = []
-    outbox = Outbox(lambda batch: sent.append(1 / batch[0]))
+    outbox = Outbox(lambda batch, _: sent.append(1 / batch[0]) or ())
 
     outbox.add(0, 1)
     with pytest.raises(ZeroDivisionError):

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from threading import Event
 from typing import Any, Self
 from uuid import uuid4
 
@@ -50,12 +51,16 @@ class Client(Standings, Administration):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, *error: Any) -> None:
+        stack = ExitStack()
+        stack.callback(self._connection.close)
+        for outbox in list(self._connection.outboxes()):
+            stack.push(outbox)
+        stack.__exit__(*error)
 
     def close(self) -> None:
-        """Close the connections."""
-        self._connection.close()
+        """Flush every run's handle, and close the connections."""
+        self.__exit__(None, None, None)
 
     def run(
         self,
@@ -121,8 +126,9 @@ class Client(Standings, Administration):
                     )
                 run.finish(partial=partial)
             except BaseException:
+                (hurry := Event()).set()  # The failure may be that the server is gone.
                 with suppress(TilescoreError):
-                    run.cancel()
+                    self._connection.send("POST", route("runs", run.id, "cancel"), hurry=hurry)
                 raise
         return run
 

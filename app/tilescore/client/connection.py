@@ -3,21 +3,25 @@
 import os
 import random
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from math import inf
+from threading import Event
 from typing import Any, TypeVar
 from urllib.parse import quote
+from weakref import WeakSet
 
 import httpx2
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
+from tilescore.client.outbox import Outbox
 from tilescore.errors import InvalidInput, TilescoreError
 from tilescore.local import DEFAULT_HOST, DEFAULT_PORT, is_loopback, read_secret, token_file
 from tilescore.problems import Problem, ServiceError, TooManyRequests, Unauthorized, Unavailable
 from tilescore.views import Page
 
 Model = TypeVar("Model", bound=BaseModel)
+T = TypeVar("T")
 
 PAGE_SIZE = 1000
 FIRST_CONTACT_SECONDS = 3.0
@@ -45,8 +49,17 @@ def slice_query(tags: Mapping[str, str] | None) -> list[str]:
     return [f"{tag}={value}" for tag, value in (tags or {}).items()]
 
 
+def per_process(make: Callable[[], T]) -> Callable[[], T]:
+    """A getter of what each process makes for itself.
+
+    A forked child has none of its parent's threads, and on its sockets would read its answers.
+    """
+    made = {os.getpid(): make()}
+    return lambda: made[pid] if (pid := os.getpid()) in made else made.setdefault(pid, make())
+
+
 class Connection:
-    """A pool of connections to the API. Threads may share it."""
+    """A pool of connections to the API. Threads and forked processes may share it."""
 
     def __init__(self, url: str | None, token: str | None, timeout: float, patience: float) -> None:
         url = url or os.environ.get("TILESCORE_URL") or f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
@@ -62,11 +75,14 @@ class Connection:
         self._token = token or os.environ.get("TILESCORE_TOKEN")
         self._token_file = token_file(self.url)
         self._authorization()
-        self._http = httpx2.Client(base_url=base, trust_env=not is_loopback(base.host))
+        proxied = not is_loopback(base.host)
+        self._http = per_process(lambda: httpx2.Client(base_url=base, trust_env=proxied))
+        self.outboxes = per_process(WeakSet[Outbox[Any]])
+        """Those of the runs' handles, which need the connections until they are empty."""
 
     def close(self) -> None:
         """Close the connections."""
-        self._http.close()
+        self._http().close()
 
     def send(
         self,
@@ -76,11 +92,13 @@ class Connection:
         query: dict[str, Any] | None = None,
         json: object = None,
         repeatable: bool = True,
+        hurry: Event | None = None,
         **request: Any,
     ) -> bytes:
         """The body of a successful call. `request` goes to httpx.
 
-        A call is tried again if it is `repeatable`, or if the server certainly did nothing.
+        A call is tried again if it is `repeatable`, or if the server certainly did nothing,
+        but not once `hurry` is set.
         """
         params = {key: value for key, value in (query or {}).items() if value is not None}
         timeout = httpx2.Timeout(self.timeout + params.get("wait", 0), connect=10)
@@ -92,7 +110,7 @@ class Connection:
         while True:
             sent = self._authorization()
             try:
-                response = self._http.request(
+                response = self._http().request(
                     method, path, params=params, timeout=timeout, headers=headers | sent, **request
                 )
             except httpx2.RequestError as fault:
@@ -118,7 +136,8 @@ class Connection:
             wait = asked + pause * random.uniform(0.5, 1)
             if not safe or time.monotonic() + wait - failing_since > patience:
                 raise error
-            time.sleep(wait)
+            if (hurry or Event()).wait(wait):
+                raise error
             pause = min(2 * pause, LONGEST_PAUSE)
 
     def call(self, shape: type[Model], method: str, path: str, **request: Any) -> Model:

@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
-from tilescore.client.connection import Connection, route, slice_query
+from tilescore.client.connection import Connection, per_process, route, slice_query
 from tilescore.client.outbox import Outbox
 from tilescore.client.policies import PolicySource, read_policy
 from tilescore.client.scenes import scene_body
-from tilescore.client.uploading import Layer, Progress, encode, put_layers
-from tilescore.errors import TilescoreError
+from tilescore.client.uploading import Layer, Progress, check_name, encode, put_layers
 from tilescore.problems import Conflict, StillScoring
 from tilescore.results import TileResult
 from tilescore.verdicts import Comparison
@@ -37,7 +36,7 @@ class Run:
     def __init__(self, connection: Connection, run_id: str) -> None:
         self.id = run_id
         self._connection = connection
-        self._uploads = Outbox[Layer](lambda layers: put_layers(connection, run_id, layers))
+        self._uploads = per_process(partial(_outbox, connection, run_id))
         self._cancelled = False
 
     def __repr__(self) -> str:
@@ -52,10 +51,8 @@ class Run:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if error is not None:
-            with suppress(TilescoreError):
-                self.flush()
-        elif not self._cancelled:
+        self._uploads().__exit__(kind)
+        if kind is None and not self._cancelled:
             self.finish()
 
     def missing(self) -> list[str]:
@@ -70,9 +67,10 @@ class Run:
 
         A refusal is raised by a later `put`, by `flush`, or when the run finishes.
         """
-        route(tile_id)  # Refuses at once what can be no id.
+        check_name(str(tile_id))
+        check_name(layer)
         data = encode(raster)
-        self._uploads.add(Layer(str(tile_id), layer, data), len(data))
+        self._uploads().add(Layer(str(tile_id), layer, data), len(data))
 
     def put_scene(self, scene: str, raster: Any, *, layer: str = "prediction") -> None:
         """Upload an array or a path of a whole scene, which the server cuts into its tiles."""
@@ -82,7 +80,7 @@ class Run:
 
     def flush(self) -> None:
         """Wait until the server has durably stored every tile put so far."""
-        self._uploads.flush()
+        self._uploads().flush()
 
     def finish(self, *, partial: bool = False) -> RunView:
         """Declare that every tile is uploaded. A `partial` run may lack some, unranked."""
@@ -93,8 +91,7 @@ class Run:
 
     def cancel(self) -> RunView:
         """End the run without a result."""
-        with suppress(TilescoreError):
-            self.flush()
+        self._uploads().abandon()
         self._cancelled = True
         return self._connection.call(RunView, "POST", self._route("cancel"))
 
@@ -234,3 +231,8 @@ class Run:
 
     def _route(self, *segments: str) -> str:
         return route("runs", self.id, *segments)
+
+
+def _outbox(connection: Connection, run_id: str) -> Outbox[Layer]:
+    connection.outboxes().add(outbox := Outbox(partial(put_layers, connection, run_id)))
+    return outbox

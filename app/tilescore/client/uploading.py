@@ -2,15 +2,16 @@
 
 import io
 import os
+import re
 import tarfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from threading import Event
 from typing import Any, NamedTuple
 
 from tilescore.client.connection import Connection, route
-from tilescore.client.outbox import Outbox
+from tilescore.client.outbox import OUT_OF_PATIENCE, Outbox
 from tilescore.errors import InvalidInput, TilescoreError
-from tilescore.problems import TooManyRequests, Unavailable
 
 Progress = Callable[[int, int], None]
 """Called with the tiles done so far, and their total."""
@@ -24,23 +25,39 @@ class Layer(NamedTuple):
     data: bytes
 
 
-def put_layers(connection: Connection, run_id: str, layers: list[Layer]) -> None:
-    """Upload rasters with the outcome that each would have alone, in one request if none fails."""
+def put_layers(
+    connection: Connection, run_id: str, layers: list[Layer], hurry: Event
+) -> Iterator[TilescoreError]:
+    """Upload rasters, in one request if none fails, and yield the refusal each would get alone."""
 
     def refusal(*tile: str, **request: Any) -> TilescoreError | None:
         try:
-            connection.send("PUT", route("runs", run_id, "tiles", *tile), **request)
-        except (Unavailable, TooManyRequests):
+            connection.send("PUT", route("runs", run_id, "tiles", *tile), hurry=hurry, **request)
+        except OUT_OF_PATIENCE:
             raise
         except TilescoreError as error:
             return error
         return None
 
     entries = ((f"{own.name}/{own.tile}", own.data) for own in layers)
-    if len(layers) == 1 or refusal(content=_tar(entries)):
-        alone = [refusal(own.tile, query={"layer": own.name}, content=own.data) for own in layers]
-        for error in filter(None, alone):
-            raise error
+    if len(layers) > 1 and not refusal(content=_tar(entries)):
+        return
+    previous = None
+    for own in layers:
+        if error := refusal(own.tile, query={"layer": own.name}, content=own.data):
+            yield error
+            if previous and hurry.is_set():
+                return  # The rest most likely have the same fault, and the caller has heard of it.
+        previous = error
+
+
+def check_name(name: str) -> None:
+    """Refuse what can be no tile's or layer's name. An archive would make another one of it."""
+    route(name)
+    if re.search(r"[\\\0\ud800-\udfff]", name):
+        raise InvalidInput(
+            f"{name!r} is not an id. In a tile's id, `__` stands for a folder's end."
+        )
 
 
 def encode(raster: Any) -> bytes:
@@ -75,20 +92,18 @@ def send_files(
 ) -> None:
     """Upload tiles in small archives, so that scoring overlaps and one retry costs little."""
 
-    def post(batch: list[dict[str, bytes]]) -> None:
+    def post(batch: list[dict[str, bytes]], hurry: Event) -> tuple[()]:
         archive = _tar(entry for tile in batch for entry in tile.items())
-        connection.send("POST", path, files={"files": ("tiles.tar", archive)})
+        connection.send("POST", path, files={"files": ("tiles.tar", archive)}, hurry=hurry)
+        return ()
 
-    outbox = Outbox(post)
-    try:
+    with Outbox(post) as outbox:
         for done, (tile, layers) in enumerate(tiles, 1):
             # The server knows a format by its first bytes; the extension only ends the id.
             files = {f"{layer}/{tile}.tif": encode(source) for layer, source in layers.items()}
             outbox.add(files, sum(map(len, files.values())))
             if sent:
                 sent(done)
-    finally:
-        outbox.flush()
 
 
 def _tar(entries: Iterable[tuple[str, bytes]]) -> bytes:
