@@ -168,7 +168,7 @@ def _stored(database: Database, run_ids: list[str], metric: str) -> dict[str, by
 
 
 def _ensure_packed(service: Service, run_ids: Sequence[str]) -> None:
-    """Runs that ended under the first format, or whose pooling was given up, are packed now."""
+    """Runs that a migration left unpacked, or whose pooling was given up, are packed now."""
     bare = select(Run.id).where(~exists().where(RunMetric.run_id == Run.id))
     with service.database.read() as session:
         unpacked = [i for s in chunks(run_ids) for i in session.scalars(bare.where(Run.id.in_(s)))]
