@@ -56,6 +56,25 @@ def test_a_stopping_server_finishes_the_upload_in_progress(tmp_path):
 
 
 @linux_only
+def test_workers_log_to_a_terminal_that_stops_background_writers(tmp_path):
+    port, (screen, terminal) = servers.free_port(), os.openpty()
+    serve = [*servers.TILESCORE, "serve", f"--data={tmp_path}", f"--port={port}", "--workers=1"]
+    in_terminal = f'exec <>{os.ttyname(terminal)} >&0 2>&0; stty tostop && exec "$@"'
+    env = servers.environment(tmp_path, admin_token="secret", log_level="info")
+    command, log = ["sh", "-c", in_terminal, "sh", *serve], tmp_path / "log"
+
+    with (
+        os.fdopen(screen, "rb"),
+        os.fdopen(terminal, "rb"),
+        servers.process(command, log, env=env, start_new_session=True) as child,
+        servers.Server(f"http://127.0.0.1:{port}", "secret", tmp_path, child).http() as http,
+    ):
+        until(lambda: servers.answers(child, log, lambda: http.get("/healthz")))
+
+        assert ok(submit(http, publish(http)["id"], ONE_HIGH))["status"] == "done"
+
+
+@linux_only
 def test_a_killed_worker_is_replaced_and_none_outlives_the_server(tmp_path):
     with servers.serve(tmp_path, workers=1) as server, server.http() as http:
         [worker] = descendants(server.process.pid)

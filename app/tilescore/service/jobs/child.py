@@ -15,6 +15,8 @@ from tilescore.service.settings import Settings
 
 def main() -> NoReturn:
     """Work until told to stop, or until the server is gone."""
+    # Outside the terminal's foreground group, a line of the log could stop this process.
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     service = Service.open(Settings.model_validate_json(sys.stdin.buffer.readline()))
     start_logging(service.settings)
     make_way()
