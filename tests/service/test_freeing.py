@@ -22,7 +22,7 @@ from tilescore.service.housekeeping import keep_house
 from tilescore.service.runs import ending, lifecycle, predictions, rescoring
 from tilescore.service.storage import freeing
 from tilescore.service.tables import Discard
-from tilescore.service.uploads import stored_files
+from tilescore.service.uploads import stored_files, stored_layers
 
 
 def kept(service):
@@ -82,6 +82,19 @@ def test_a_refused_upload_is_freed_in_time(service):
     assert digest("z", 1) in kept(service)
     much_later(service)
     assert kept(service) == digests(0) | {digest("a", 1)}
+
+
+def test_what_a_failing_disk_took_of_a_batch_is_freed_in_time(service):
+    (folder := service.store.root / digest("c", 5)[:2]).rmdir()
+    layers = [(name[0], "prediction", data) for name, data in files({"a": 5, "c": 5}).items()]
+
+    with pytest.raises(FileNotFoundError), stored_layers(service, layers):
+        pass
+    folder.mkdir()
+
+    assert kept(service) == {digest("a", 5)}
+    much_later(service)
+    assert not kept(service)
 
 
 def test_what_is_abandoned_expires(service):

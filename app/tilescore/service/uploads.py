@@ -19,6 +19,7 @@ from tilescore.service.context import Service
 from tilescore.service.settings import Settings
 from tilescore.service.sidecars import refuse_sidecar
 from tilescore.service.storage import freeing
+from tilescore.service.storage.store import digest_of
 
 NamedFile = tuple[str, BinaryIO]
 Key = TypeVar("Key")
@@ -142,7 +143,12 @@ class _Writer(Generic[Key]):
             self.flush()
 
     def flush(self) -> dict[Key, str]:
-        stored = self._store.put(list(self._pending.values()))
+        try:
+            stored = self._store.put(list(self._pending.values()))
+        except OSError:
+            # Some may have been stored, and only what is listed here is ever freed.
+            self.digests |= {key: digest_of(data) for key, data in self._pending.items()}
+            raise
         self.digests.update(zip(self._pending, stored, strict=True))
         self._pending, self._bytes = {}, 0
         return self.digests

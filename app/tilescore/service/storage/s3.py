@@ -4,13 +4,12 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from hashlib import sha256
 
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from tilescore.errors import InvalidInput
-from tilescore.service.storage.store import together
+from tilescore.service.storage.store import digest_of, together
 
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
@@ -65,7 +64,7 @@ class BucketStore:
         """Every object is written in one request, so none is ever left in part."""
 
     def _put(self, blob: bytes) -> str:
-        digest = sha256(blob).hexdigest()
+        digest = digest_of(blob)
         with _as_os_errors():
             self._bucket.put(_key(digest), blob, use_multipart=False)
         return digest

@@ -43,6 +43,11 @@ class Store(Protocol):
         """Remove what killed writers left in part."""
 
 
+def digest_of(blob: bytes) -> str:
+    """The name that a blob is kept under."""
+    return sha256(blob).hexdigest()
+
+
 def open_store(url: str) -> Store:
     """The store at a folder's path, a `file://` URL or an `s3://` URL."""
     if "://" not in url:
@@ -103,7 +108,7 @@ class FolderStore:
 
     def _put(self, blob: bytes) -> str:
         """A file gets its name only once it is whole, so a name is always to be trusted."""
-        digest = sha256(blob).hexdigest()
+        digest = digest_of(blob)
         if (path := self._path(digest)).exists():
             return digest
         partial = self.incoming / uuid4().hex
