@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.rasters.files import noise
+from tests.rasters.files import noise, write
 from tilescore import Report, score
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
@@ -83,3 +83,49 @@ def kill(done, total):
 score_files(sys.argv[1], sys.argv[1], "depth-metric", device="cpu", progress=kill)
 """
     assert run(script, folder) == (["fork"] * 3, "")
+
+
+# The process that opens tile 60 is sent a signal, in a script that handles two of them.
+SIGNALLED = """
+import signal
+for handled in (signal.SIGTERM, signal.SIGUSR1):
+    signal.signal(handled, lambda *_: print("checkpoint", flush=True))
+parent = os.getpid()
+def on_event(event, details):
+    if event == "open" and "t060" in str(details[0]) and os.getpid() != parent:
+        os.kill(os.getpid(), signal.{})
+sys.addaudithook(on_event)
+print(len(score().tiles))
+"""
+
+
+def test_processes_run_none_of_their_parents_signal_handlers(folder):
+    assert run(SIGNALLED.format("SIGUSR1"), folder) == (["fork"] * 3 + [str(TILES)], "")
+
+
+def test_a_killed_process_ends_the_others_and_is_explained(folder):
+    printed, errors = run(SIGNALLED.format("SIGKILL"), folder)
+
+    assert printed == ["fork"] * 3
+    assert "memory ran out" in errors.splitlines()[-1]
+
+
+def test_processes_do_not_wait_for_their_parents_gdal_threads(folder):
+    blocks = {"tiled": True, "blockxsize": 16, "blockysize": 16, "compress": "deflate"}
+    for path in list(folder.glob("*/*.npy")):
+        write(path.with_suffix(".tif"), np.tile(np.load(path), (2, 2)), **blocks)
+        path.unlink()
+    script = 'os.environ["GDAL_NUM_THREADS"] = "2"; print(len(score().tiles))'
+
+    assert run(script, folder) == (["fork"] * 3 + [str(TILES)], "")
+
+
+def test_threads_serve_where_processes_can_have_no_locks(folder):
+    script = """
+import _multiprocessing, multiprocessing.synchronize
+def no_shared_memory(*_):
+    raise OSError(38, "Function not implemented")
+_multiprocessing.SemLock = no_shared_memory
+print(len(score().tiles))
+"""
+    assert run(script, folder) == ([str(TILES)], "")

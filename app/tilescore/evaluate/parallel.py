@@ -12,7 +12,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from math import prod
@@ -20,6 +20,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from tilescore.errors import TilescoreError
 from tilescore.evaluate.files import Cut, TileFiles
 from tilescore.evaluate.tiles import loaders
 from tilescore.local import cores
@@ -53,21 +54,22 @@ def score_all(suite: Suite, tiles: list[TileFiles]) -> Iterator[list[TileRecord]
         workers = min(workers, _SCENE_THREADS)
     processes = min(workers, len(tiles) // _FORK_TILES)
     longest = min(_CHUNK_TILES, _CHUNK_VALUES // values)
-    pool: Executor
+    # Processes would share the read positions of a scene's open files.
+    forks = _forks(processes, suite, tiles) if processes > 1 and not cut else None
+    pool = forks or ThreadPoolExecutor(workers, "tilescore-score")
     with threadpool_limits(1):
-        # Processes would share the read positions of a scene's open files.
-        if processes > 1 and not cut and _may_fork(suite):
-            yield _score(suite, tiles, slice(1))  # Loads the kernels, once for all.
-            context = multiprocessing.get_context("fork")
-            pool = ProcessPoolExecutor(processes, context, _inherit, (suite, tiles))
-            scored = pool.map(_score_inherited, _chunks(1, len(tiles), processes, longest))
-        else:
-            pool = ThreadPoolExecutor(workers, "tilescore-score")
-            scored = pool.map(
-                partial(_score, suite, tiles), _chunks(0, len(tiles), workers, longest)
-            )
         try:
-            yield from scored
+            if forks:
+                yield _score(suite, tiles, slice(1))  # Loads the kernels, once for all.
+                yield from pool.map(_score_inherited, _chunks(1, len(tiles), processes, longest))
+            else:
+                chunks = _chunks(0, len(tiles), workers, longest)
+                yield from pool.map(partial(_score, suite, tiles), chunks)
+        except BrokenExecutor:
+            raise TilescoreError(
+                "A scoring process was killed, which most often means that memory ran out. "
+                "Try again with more memory, or on fewer cores, as with `taskset -c 0`."
+            ) from None
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -95,6 +97,15 @@ def _weight(files: TileFiles) -> int:
     return prod(files.header("reference").shape)
 
 
+def _forks(processes: int, suite: Suite, tiles: list[TileFiles]) -> Executor | None:
+    """A pool that forks on its first task, if this process can have one."""
+    if _may_fork(suite):
+        with suppress(OSError, NotImplementedError):  # Its locks need /dev/shm.
+            context = multiprocessing.get_context("fork")
+            return ProcessPoolExecutor(processes, context, _inherit, (suite, tiles))
+    return None
+
+
 def _may_fork(suite: Suite) -> bool:
     """Another thread's locks would stay held for good, and PyTorch's threads would be missing.
 
@@ -114,7 +125,11 @@ def _inherit(suite: Suite, tiles: list[TileFiles]) -> None:
     global _inherited
     _inherited = suite, tiles
     gc.freeze()  # A collection would write to, and so copy, every page of the parent's objects.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent stops its workers.
+    # Ctrl-C, or a scheduler's notice to save a checkpoint, is for the parent alone to act on.
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # With it, a broken pool ends its workers.
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

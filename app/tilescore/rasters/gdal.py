@@ -1,5 +1,6 @@
 """Opens files with GDAL: uploads sealed off from every other file, a user's own with sidecars."""
 
+import multiprocessing
 import os
 import warnings
 from collections.abc import Iterator
@@ -29,6 +30,8 @@ _STRICT = {
 _SEALED = {**_STRICT, "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": "NO"}
 # Sidecars are looked up by name: listing the folder for each of its files would be quadratic.
 _LOCAL = {**_STRICT, "GDAL_DISABLE_READDIR_ON_OPEN": "YES", "GDAL_PAM_ENABLED": "YES"}
+# A forked process inherits GDAL's pool without its threads, and would wait for them for ever.
+_IN_A_CHILD = {"GDAL_NUM_THREADS": "1", "VRT_NUM_THREADS": "1"}
 
 _known_crs: dict[bytes, tuple[str | None, str]] = {}
 
@@ -71,7 +74,8 @@ def opened(source: AnySource, kind: str | None) -> Iterator[Dataset]:
 def guarded(source: AnySource, kind: str | None, name: str) -> Iterator[None]:
     """Must be around every use of a dataset. GDAL's errors become `NotARaster`."""
     ignore_missing_georeferencing()
-    with rasterio.Env(**(_SEALED if is_sealed(source) else _LOCAL)):
+    threads = _IN_A_CHILD if multiprocessing.parent_process() else {}
+    with rasterio.Env(**(_SEALED if is_sealed(source) else _LOCAL), **threads):
         try:
             yield
         except (RasterioError, CPLE_BaseError, CRSError, UnicodeDecodeError) as error:
