@@ -9,8 +9,10 @@ import tilescore
 from tests.rasters.files import npy, write, writing
 from tilescore.errors import InvalidInput
 from tilescore.evaluate.files import TileFiles
+from tilescore.evaluate.metadata import Position, TileMetadata
+from tilescore.evaluate.scenes import cut_prediction
 from tilescore.evaluate.tiles import score_tiles
-from tilescore.rasters import portable
+from tilescore.rasters import from_array, portable
 from tilescore.scoring.protocol import resolve
 from tilescore.scoring.suite import suite_for
 
@@ -79,10 +81,12 @@ def inverted_palette(path):
     ("name", "save", "cause"),
     [
         ("a.jpg", lambda path: Image.fromarray(np.uint8(255 * DISC)).save(path), "JPEG"),
+        ("b.tif", lambda path: write(path, np.uint8(255 * DISC), compress="jpeg"), "JPEG"),
         ("a.tif", lambda path: write(path, np.uint8(DISC), nodata=0), "0 as nodata"),
         ("a.img", lambda path: write(path, np.uint8(DISC), "HFA", nodata=0), "0 as nodata"),
         ("a.png", lambda path: write(path, np.uint8(DISC), "PNG", nodata=0), "transparent"),
         ("b.png", lambda path: write(path, np.uint8([DISC] * 2) * 255, "PNG"), "transparent"),
+        ("c.png", lambda path: write(path, np.uint8([DISC | True, DISC]) * 255, "PNG"), "transp"),
         ("a.png", inverted_palette, "lighter grey"),
     ],
 )
@@ -104,6 +108,62 @@ def test_nodata_is_a_hole_in_a_yes_no_map_and_no_in_a_mask_layer(tmp_path):
 
     assert tilescore.score(everywhere, edged, "binary-mask").metrics["iou"].value == 1
     assert tilescore.score(everywhere, DISC, "binary-mask", mask=valid).metrics["iou"].value == 1
+
+
+def test_a_png_scene_may_have_a_collar_of_nodata(tmp_path):
+    """Of its four tiles, one is all collar and one has only yes beside the collar."""
+    labels = np.uint8(DISC)
+    labels[:16] = 1
+    labels[:8] = labels[:16, :16] = 255
+    path = write(tmp_path / "a.png", labels, "PNG", nodata=255)
+
+    report = tilescore.score(labels == 1, path, "binary-mask", tile_size=16)
+
+    assert (len(report.tiles), report.metrics["iou"].value) == (3, 1)
+
+
+def optimised(path, greys):
+    """As an optimiser saves them: with a palette of the greys that occur."""
+    used, indices = np.unique(greys, return_inverse=True)
+    image = Image.fromarray(np.uint8(indices))
+    image.putpalette(np.uint8(used).repeat(3).tobytes())
+    image.save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("protocol", "greys"),
+    [
+        ("segmentation", np.where(DISC, 7, 3)),
+        ("segmentation", np.where(DISC, 255, 0)),
+        ("binary-mask", np.full_like(DISC, 255, int)),
+        ({"extends": "binary-mask", "ignore_label": 255}, np.choose(LABELS, [0, 1, 255, 0])),
+        ({"extends": "terrain-metric", "pixel_size": 1}, 10 * LABELS),
+    ],
+)
+def test_a_png_whose_indices_and_greys_would_score_differently_is_refused(
+    tmp_path, protocol, greys
+):
+    with pytest.raises(InvalidInput, match="either could be the value"):
+        tilescore.score(greys, optimised(tmp_path / "a.png", greys), protocol)
+
+
+def test_such_a_png_is_refused_as_the_prediction_of_a_whole_scene(tmp_path):
+    protocol, greys = resolve("segmentation"), np.uint8(np.where(DISC, 7, 3))
+    at = Position(source="a", source_size=(32, 32), row=0, column=0, size=(32, 32))
+    tiles = {"a": (from_array(greys).header, TileMetadata(position=at))}
+
+    with pytest.raises(InvalidInput, match="stores 0 for the grey 3"):
+        next(cut_prediction(protocol, optimised(tmp_path / "a.png", greys), tiles))
+
+
+def test_a_grey_palette_that_changes_no_score_is_read(tmp_path):
+    classes, disc = optimised(tmp_path / "a.png", LABELS), optimised(tmp_path / "b.png", 255 * DISC)
+    packed = write(tmp_path / "c.tif", np.uint8(DISC), nbits=1)
+
+    assert tilescore.score(LABELS, classes, "segmentation").metrics["miou"].value == 1
+    assert tilescore.score(DISC, disc, "binary-mask").metrics["iou"].value == 1
+    assert tilescore.score(1 * DISC, packed, "segmentation").metrics["miou"].value == 1
 
 
 @pytest.mark.parametrize("bits", [1, 2, 4])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilescore.errors import InvalidInput
 from tilescore.rasters import Header, Raster
@@ -17,17 +18,17 @@ if TYPE_CHECKING:
 def check_header(protocol: Protocol, tile_id: str, layer: str, header: Header) -> None:
     """What shows without the pixels."""
     is_side = layer in SIDES
-    if header.format in ("PNG", "JPEG") and is_side and protocol.kind == "depth":
-        if not protocol.depth_scale:
-            raise InvalidInput(
-                f"The {layer} of tile {tile_id} is a {header.format}, whose integers are not "
-                "metres. Set `depth_scale` in the protocol (256 for KITTI, 1000 for "
-                "millimetres), or save depths as floats."
-            )
-    elif header.format == "JPEG" and (layer == "mask" or (is_side and protocol.kind == "mask")):
+    is_unscaled_depth = is_side and protocol.kind == "depth" and not protocol.depth_scale
+    if is_unscaled_depth and header.format in ("PNG", "JPEG"):
         raise InvalidInput(
-            f"The {layer} of tile {tile_id} is a JPEG, whose compression changes the labels "
-            "around every edge. Save it as PNG, from the original or after a threshold."
+            f"The {layer} of tile {tile_id} is a {header.format}, whose integers are not "
+            "metres. Set `depth_scale` in the protocol (256 for KITTI, 1000 for "
+            "millimetres), or save depths as floats."
+        )
+    if header.jpeg_compressed and (layer == "mask" or (is_side and protocol.kind == "mask")):
+        raise InvalidInput(
+            f"The {layer} of tile {tile_id} has JPEG compression, which changes the labels around "
+            "every edge. Save it as PNG or lossless TIFF, from the original or after a threshold."
         )
     if header.zero_is_hole and is_side and _is_binary(protocol):
         raise InvalidInput(
@@ -43,23 +44,49 @@ def check_header(protocol: Protocol, tile_id: str, layer: str, header: Header) -
 
 
 def check_values(protocol: Protocol, tile_id: str, layer: str, raster: Raster) -> None:
-    """What only the pixels or the palette of a yes/no layer show."""
-    is_side = layer in SIDES and _is_binary(protocol)
-    if not (is_side or layer == "mask"):
+    """What only the pixels or the palette show."""
+    if layer != "mask" and (layer not in SIDES or protocol.kind == "image"):
         return
-    values, palette = raster.values, raster.palette
-    is_grey = raster.header.palette_bands == 1
-    if is_grey and palette is not None and palette[0, 0] > palette[:2, 0].min():
-        raise InvalidInput(
-            f"The {layer} of tile {tile_id} has a palette in which 0 is the lighter grey, so "
-            "either could mean yes. Save it as plain greyscale, with 0 for no."
-        )
-    is_cut_out = is_side and raster.header.format == "PNG" and np.ma.is_masked(values)
-    if is_cut_out and np.ma.filled(values, 1).all():
+    values, is_png = raster.values, raster.header.format == "PNG"
+    is_yes_or_no = layer == "mask" or _is_binary(protocol)
+    if raster.header.palette_bands == 1 and raster.palette is not None:
+        greys = raster.palette[:, 0]
+        if is_yes_or_no and greys[0] > greys[:2].min():
+            raise InvalidInput(
+                f"The {layer} of tile {tile_id} has a palette in which 0 is the lighter grey, so "
+                "either could mean yes. Save it as plain greyscale, with 0 for no."
+            )
+        # PNG optimisers turn greys into a palette, in an order of their own for each file.
+        if is_png and (index := _disputed(protocol, layer, raster, greys)) is not None:
+            raise InvalidInput(
+                f"The {layer} of tile {tile_id} stores {index} for the grey {greys[index]}, in a "
+                "palette or in under 8 bits, and either could be the value that is meant. Save "
+                "it as 8-bit greyscale, and keep PNG optimisers from reducing it."
+            )
+    if is_png and layer in SIDES and is_yes_or_no and _is_cut_out(values):
         raise InvalidInput(
             f"The {layer} of tile {tile_id} is transparent wherever it does not say yes, and "
             "transparent pixels are not scored. Save it without transparency, with 0 for no."
         )
+
+
+def _disputed(protocol: Protocol, layer: str, raster: Raster, greys: NDArray[Any]) -> int | None:
+    """An index that some pixel has, and that would be scored differently from its grey."""
+    readings = np.stack([np.arange(len(greys)), greys])
+    if layer == "mask" or _is_binary(protocol):
+        ignored = readings == (protocol.ignore_label if layer == "reference" else None)
+        readings = np.where(ignored, -1, readings != 0)
+    [disputed] = (readings[0] != readings[1]).nonzero()
+    used = np.intersect1d(disputed, np.ma.compressed(raster.values)) if len(disputed) else disputed
+    return int(used[0]) if len(used) else None
+
+
+def _is_cut_out(values: NDArray[Any]) -> bool:
+    """Whether transparency stands for no. A value kept for holes, as 255 beside 1, does not."""
+    if not np.ma.is_masked(values):
+        return False
+    shown, hidden = np.ma.compressed(values), np.ma.getdata(values)[np.ma.getmaskarray(values)]
+    return bool(shown.size and shown.all() and (not hidden.all() or np.isin(hidden, shown).any()))
 
 
 def _is_binary(protocol: Protocol) -> bool:

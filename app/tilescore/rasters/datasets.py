@@ -116,6 +116,7 @@ def _header(dataset: Dataset, source: AnySource, kind: str | None, palette: Pale
         _check_pointer(dataset)
     grey = palette is not None and bool((palette[:, :3] == palette[:, :1]).all())
     scaled = _is_scaled(dataset)
+    compression = dataset.get_tag_item("COMPRESSION", "IMAGE_STRUCTURE")
     wkt, unit = dataset.crs_and_unit()
     if wkt and is_sealed(source) and _FILE_IN_CRS.search(wkt):
         raise NotARaster("The file's CRS points at another file. Save it with a standard CRS.")
@@ -127,6 +128,7 @@ def _header(dataset: Dataset, source: AnySource, kind: str | None, palette: Pale
         palette_bands=0 if palette is None else 1 if grey else 3,
         metres_per_unit=METRES.get(unit.strip().lower().replace("_", " ")),
         zero_is_hole=kind != "PNG" and not scaled and set(dataset.nodatavals) == {0},
+        jpeg_compressed=kind == "JPEG" or compression in ("JPEG", "YCbCr JPEG"),
         resampled=_resampled(dataset) if kind == "GeoTIFF" else None,
     )
 
