@@ -109,6 +109,20 @@ def test_editing_a_helper_or_a_constant_changes_a_kernels_cache_key():
     assert len({key(1, "v + C"), key(2, "v + C"), key(1, "v - C")}) == 3
 
 
+def test_each_type_of_a_loop_has_a_cache_index_of_its_own(tmp_path, monkeypatch):
+    """In a shared one, processes that start together can leave each other's code behind."""
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    script = """
+import numpy as np
+from tilescore.scoring.arrays import extent
+for kind in ("float32", "float64"):
+    extent(np.ones((1, 8), kind))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+    assert [len(list(tmp_path.rglob(name))) for name in ("*.nbi", "*.nbc")] == [2, 2]
+
+
 def test_a_second_command_compiles_nothing(tmp_path):
     rng = np.random.default_rng(0)
     for layer in ("prediction", "reference", "ortho"):

@@ -62,7 +62,7 @@ def extent(values: Array) -> Extent:
         return Extent(*ends, xp.full(len(flat), float(flat.shape[1])))
     if xp is np and flat.dtype in _BITS and flat.flags.aligned:
         found, flat = np.empty((3, len(flat))), np.ascontiguousarray(flat)
-        loops().extents(flat, flat.view(_BITS[flat.dtype]), found)
+        loops().extents[flat.dtype](flat, flat.view(_BITS[flat.dtype]), found)
         return Extent(*found)
     # CuPy's `nanmin` waits for the device, to see whether it should warn.
     present = flat == flat

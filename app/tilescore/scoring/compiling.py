@@ -9,6 +9,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite.binding import get_host_cpu_name
 from numba import types
 from numba.core.compiler import Compiler
 from numba.extending import register_jitable
@@ -28,19 +29,22 @@ def compile_driver(
     """The code of a driver around a kernel. It takes the example's types, and checks nothing."""
     inline(pixel, columns)
     signature = tuple(map(_type_of, example))
-    # Numba keys its cache on the driver's file alone, and processes that add signatures to one
-    # index race. A name for each formula and signature avoids both.
+    # Numba keys its cache on the driver's file alone, so the formula goes into the name.
     facts = repr([signature, sorted(_FAST_MATH), *_fingerprint(driver)])
     digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
-    driver.__qualname__ = f"{pixel.__name__}_{digest}"
-    dispatcher = cached(driver, pipeline_class=_NoAliasing, **OPTIONS)
+    dispatcher = cached(driver, f"{pixel.__name__}_{digest}", pipeline_class=_NoAliasing, **OPTIONS)
     with numba.core.event.install_listener("numba:compile", _Announcer()):
         compiled: _Function = dispatcher.compile(signature)
     return compiled
 
 
-def cached(function: _Function, **options: Any) -> Any:
-    """`function` compiled on its first call, and kept on disk if a folder can be written."""
+def cached(function: _Function, name: str = "", **options: Any) -> Any:
+    """`function` compiled on its first call, and kept on disk if a folder can be written.
+
+    Give it a `name` for each mix of types. Processes that add to one name's index at the same time
+    can file one's code under the other's types, or processor, for good.
+    """
+    function.__qualname__ = f"{name or function.__name__}_{get_host_cpu_name()}"
     dispatcher = numba.njit(nogil=True, **options)(function)
     try:
         dispatcher.enable_caching()

@@ -73,8 +73,7 @@ def _keep_lanes(
     return counts(values, types.intp, centre, low, high, kept, types.intp), generate
 
 
-@cached
-def extents(values: Array, bits: Array, found: Array) -> None:
+def _extents(values: Array, bits: Array, found: Array) -> None:
     """Each row's least and greatest value and their count, in one pass.
 
     `bits` is the same memory as integers, whose minimum LLVM vectorises as it does no float's.
@@ -94,6 +93,9 @@ def extents(values: Array, bits: Array, found: Array) -> None:
         ends[1] = greatest ^ most if greatest < 0 else greatest
         found[0, tile], found[1, tile] = ends.view(values.dtype)
         found[2, tile] = count
+
+
+extents = {np.dtype(kind): cached(_extents, f"extents_{kind}") for kind in ("float32", "float64")}
 
 
 @cached
