@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice, product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tilescore.errors import InvalidInput
 from tilescore.evaluate.files import SceneAlignment, TileFiles, window_of
@@ -24,8 +25,11 @@ SAMPLED_TILES = 64
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
+Mapper = Callable[..., Iterable[Any]]
+"""`map`, or a pool's."""
 
-def align_scene(suite: Suite, tiles: Sequence[TileFiles]) -> SceneAlignment:
+
+def align_scene(suite: Suite, tiles: Sequence[TileFiles], each: Mapper = map) -> SceneAlignment:
     """Fits a scene, given all its tiles that have a prediction, in any order.
 
     A tile that cannot be read is left out here, and fails when it is scored.
@@ -37,14 +41,11 @@ def align_scene(suite: Suite, tiles: Sequence[TileFiles]) -> SceneAlignment:
 
         # In this order, any first few are spread over the whole scene.
         spread = (tiles[n] for n in sorted(range(len(tiles)), key=lambda n: n * _GOLDEN % 1))
-        sample = (tile for _, tile in islice(_decoded(suite, spread), SAMPLED_TILES))
+        sample = islice(_decoded(suite, spread), SAMPLED_TILES)
         found = SceneAlignment(offset=estimate(suite.protocol, sample))
     if suite.protocol.align_over == "scene":
-        parts = []
-        for files, tile in _decoded(suite, with_alignment(tiles, found)):
-            with suppress(InvalidInput):
-                parts.append(suite.fit_parts(aligned(suite, tile, files)))
-        scale, shift, warnings = suite.fit_over(parts)
+        parts = each(partial(_fit_parts, suite), with_alignment(tiles, found))
+        scale, shift, warnings = suite.fit_over(filter(None, parts))
         found = SceneAlignment(offset=found.offset, fit=(scale, shift), warnings=tuple(warnings))
     return found
 
@@ -73,7 +74,7 @@ def with_alignment(tiles: Sequence[TileFiles], alignment: SceneAlignment) -> lis
     return [replace(files, alignment=alignment, neighbours=beside(files)) for files in tiles]
 
 
-def align_scenes(suite: Suite, tiles: list[TileFiles]) -> list[TileFiles]:
+def align_scenes(suite: Suite, tiles: list[TileFiles], each: Mapper) -> list[TileFiles]:
     """Tiles of any scenes, in the same order, with what each one needs of its own."""
     scenes = defaultdict(list)
     for files in tiles:
@@ -82,15 +83,21 @@ def align_scenes(suite: Suite, tiles: list[TileFiles]) -> list[TileFiles]:
     ready = {
         files.id: files
         for scene in scenes.values()
-        for files in with_alignment(scene, align_scene(suite, scene))
+        for files in with_alignment(scene, align_scene(suite, scene, each))
     }
     return [ready.get(files.id, files) for files in tiles]
 
 
-def _decoded(suite: Suite, tiles: Iterable[TileFiles]) -> Iterator[tuple[TileFiles, Tile]]:
+def _decoded(suite: Suite, tiles: Iterable[TileFiles]) -> Iterator[Tile]:
     for files in tiles:
         with suppress(InvalidInput):
-            yield files, decode_tile(suite, files)
+            yield decode_tile(suite, files)
+
+
+def _fit_parts(suite: Suite, files: TileFiles) -> list[float] | None:
+    with suppress(InvalidInput):
+        return suite.fit_parts(aligned(suite, decode_tile(suite, files), files))
+    return None
 
 
 def _without_ortho(suite: Suite, files: TileFiles) -> TileFiles:

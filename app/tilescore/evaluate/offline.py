@@ -8,8 +8,7 @@ from typing import Any
 from tilescore.errors import InvalidProtocol, suggestion
 from tilescore.evaluate import layout
 from tilescore.evaluate.files import TileFiles
-from tilescore.evaluate.fitting import align_scenes
-from tilescore.evaluate.parallel import score_all
+from tilescore.evaluate.parallel import align_all, score_all
 from tilescore.evaluate.protocols import for_cutting, read_protocol, with_models
 from tilescore.evaluate.sides import gather
 from tilescore.evaluate.tiles import load_tile
@@ -101,7 +100,7 @@ def _report(
         records: list[TileRecord] = []
         if progress:
             progress(0, len(tiles))
-        tiles = align_scenes(suite, tiles)
+        tiles = align_all(suite, tiles)
         for scored in score_all(suite, tiles):
             records += scored
             if progress:

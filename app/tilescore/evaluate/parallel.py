@@ -22,7 +22,8 @@ from threadpoolctl import threadpool_limits
 
 from tilescore.errors import TilescoreError
 from tilescore.evaluate.files import Cut, TileFiles
-from tilescore.evaluate.tiles import loaders
+from tilescore.evaluate.fitting import align_scenes
+from tilescore.evaluate.tiles import loaders, waits_for_scene
 from tilescore.local import cores
 from tilescore.results import TileRecord
 from tilescore.scoring.devices import CPU
@@ -43,19 +44,26 @@ _inherited: tuple[Suite, list[TileFiles]]
 """In a forked process, its parent's work."""
 
 
+def align_all(suite: Suite, tiles: list[TileFiles]) -> list[TileFiles]:
+    """The same tiles, each with what was fitted to its scene."""
+    if not any(waits_for_scene(suite.protocol, files.metadata) for files in tiles):
+        return tiles
+    workers = _workers(tiles, _most_values(tiles))
+    with threadpool_limits(1), ThreadPoolExecutor(workers, "tilescore-fit") as pool:
+        return align_scenes(suite, tiles, pool.map)
+
+
 def score_all(suite: Suite, tiles: list[TileFiles]) -> Iterator[list[TileRecord]]:
     """Records in order, a chunk at a time. Bad input raises."""
     if suite.device is not CPU or len(tiles) < 2:
         yield from ([record] for record in _records(suite, tiles))
         return
-    values = prod(max(tiles, key=_weight).header("reference").shape)
-    workers = min(cores(), max(_VALUES_IN_FLIGHT // values, 1))
-    if cut := isinstance(tiles[0].layers["reference"], Cut):
-        workers = min(workers, _SCENE_THREADS)
+    values = _most_values(tiles)
+    workers = _workers(tiles, values)
     processes = min(workers, len(tiles) // _FORK_TILES)
     longest = min(_CHUNK_TILES, _CHUNK_VALUES // values)
     # Processes would share the read positions of a scene's open files.
-    forks = _forks(processes, suite, tiles) if processes > 1 and not cut else None
+    forks = _forks(processes, suite, tiles) if processes > 1 and not _are_cut(tiles) else None
     pool = forks or ThreadPoolExecutor(workers, "tilescore-score")
     with threadpool_limits(1):
         try:
@@ -87,6 +95,19 @@ def _chunks(start: int, stop: int, workers: int, longest: int) -> Iterator[slice
     while start < stop:
         length = max(min((stop - start) // (2 * workers), longest), longest // 8, 1)
         yield slice(start, start := start + length)
+
+
+def _workers(tiles: list[TileFiles], values: int) -> int:
+    most = min(cores(), max(_VALUES_IN_FLIGHT // values, 1))
+    return min(most, _SCENE_THREADS) if _are_cut(tiles) else most
+
+
+def _are_cut(tiles: list[TileFiles]) -> bool:
+    return isinstance(tiles[0].layers["reference"], Cut)
+
+
+def _most_values(tiles: list[TileFiles]) -> int:
+    return prod(max(tiles, key=_weight).header("reference").shape)
 
 
 def _weight(files: TileFiles) -> int:
