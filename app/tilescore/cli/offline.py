@@ -1,5 +1,7 @@
 """Commands that need no server."""
 
+import atexit
+import gc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -45,6 +47,7 @@ def score(
     from tilescore.evaluate.protocols import parse_settings
     from tilescore.results import Report
 
+    atexit.register(gc.freeze)  # Or Python searches all of Numba's objects several times to exit.
     scoring: Callable[..., Report] = score_files
     if page:
         from tilescore.web.report import score_and_report
