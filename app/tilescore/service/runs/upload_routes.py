@@ -25,7 +25,7 @@ from tilescore.service.http.dependencies import (
     Wait,
 )
 from tilescore.service.requests import Label, NewRun
-from tilescore.service.runs import cutting, lifecycle, predictions
+from tilescore.service.runs import cutting, lifecycle, predictions, sharing
 from tilescore.service.runs.routes import IdempotencyKey, OwnRun, Partial, RunId, view_when_ended
 from tilescore.service.tables import Benchmark
 from tilescore.service.uploads import Layers, NamedFile, stored_archive, stored_files, stored_raster
@@ -83,7 +83,7 @@ async def upload_tile(
 
     def take(data: bytes) -> Receipt:
         with stored_raster(service, tile, layer, data) as upload:
-            return predictions.upload(service, caller, run, upload.tiles)
+            return sharing.upload(service, caller, run, upload.tiles)
 
     return await run_in_threadpool(take, await read_raster(request, service))
 
