@@ -9,8 +9,9 @@ import tilescore
 from tests.rasters.files import npy, write, writing
 from tilescore.errors import InvalidInput
 from tilescore.evaluate.files import TileFiles
+from tilescore.evaluate.folders import open_references
 from tilescore.evaluate.metadata import Position, TileMetadata
-from tilescore.evaluate.scenes import cut_prediction
+from tilescore.evaluate.scenes import Tiling, cut_prediction, cut_references
 from tilescore.evaluate.tiles import score_tiles
 from tilescore.rasters import from_array, portable
 from tilescore.scoring.protocol import resolve
@@ -68,6 +69,16 @@ def test_a_depth_png_needs_its_scale(tmp_path):
         tilescore.score(metres, tmp_path / "a.png", "depth-metric")
 
 
+def test_a_depth_png_that_is_converted_for_upload_still_needs_its_scale(tmp_path):
+    Image.fromarray(np.uint16(512 * LABELS)).save(path := tmp_path / "a.png")
+    path.with_suffix(".wld").write_text("2\n0\n0\n-2\n500000\n4000000\n")
+    upload = TileFiles("a", {"prediction": portable(path), "reference": npy(2.0 * LABELS)})
+
+    [record] = score_tiles(suite_for(resolve("depth-metric")), [upload])
+
+    assert "Set `depth_scale`" in record.error
+
+
 DISC = np.hypot(*np.mgrid[-16:16, -16:16]) < 9
 
 
@@ -90,9 +101,12 @@ def inverted_palette(path):
         ("a.png", inverted_palette, "lighter grey"),
     ],
 )
-def test_a_yes_no_map_that_would_be_misread_is_refused(tmp_path, name, save, cause):
+@pytest.mark.parametrize("converted", [False, True])
+def test_a_yes_no_map_that_would_be_misread_is_refused(tmp_path, name, save, cause, converted):
     """Scored as they read, these would lose their background, gain a fringe or be inverted."""
     save(path := tmp_path / name)
+    if converted:  # Only a GeoTIFF can carry this to a server.
+        path.with_suffix(".wld").write_text("2\n0\n0\n-2\n500000\n4000000\n")
     suite = suite_for(resolve("binary-mask"))
     upload = TileFiles("a", {"prediction": npy(DISC), "reference": portable(path)})
 
@@ -120,6 +134,11 @@ def test_a_png_scene_may_have_a_collar_of_nodata(tmp_path):
     report = tilescore.score(labels == 1, path, "binary-mask", tile_size=16)
 
     assert (len(report.tiles), report.metrics["iou"].value) == (3, 1)
+    suite = suite_for(resolve("binary-mask"))
+    with open_references(path) as references:
+        cut = [tile.layers for tile in cut_references(suite.protocol, references, Tiling(16))]
+    uploads = [TileFiles("a", {**own, "prediction": own["reference"]}) for own in cut]
+    assert [record.scores["iou"] for record in score_tiles(suite, uploads)] == [1] * 3
 
 
 def optimised(path, greys):
@@ -153,8 +172,10 @@ def test_such_a_png_is_refused_as_the_prediction_of_a_whole_scene(tmp_path):
     at = Position(source="a", source_size=(32, 32), row=0, column=0, size=(32, 32))
     tiles = {"a": (from_array(greys).header, TileMetadata(position=at))}
 
-    with pytest.raises(InvalidInput, match="stores 0 for the grey 3"):
-        next(cut_prediction(protocol, optimised(tmp_path / "a.png", greys), tiles))
+    [(_, cut)] = cut_prediction(protocol, optimised(tmp_path / "a.png", greys), tiles)
+    upload = TileFiles("a", {"prediction": cut, "reference": npy(greys)})
+
+    assert "stores 0 for the grey 3" in next(score_tiles(suite_for(protocol), [upload])).error
 
 
 def test_a_grey_palette_that_changes_no_score_is_read(tmp_path):

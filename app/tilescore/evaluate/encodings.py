@@ -19,13 +19,13 @@ def check_header(protocol: Protocol, tile_id: str, layer: str, header: Header) -
     """What shows without the pixels."""
     is_side = layer in SIDES
     is_unscaled_depth = is_side and protocol.kind == "depth" and not protocol.depth_scale
-    if is_unscaled_depth and header.format in ("PNG", "JPEG"):
+    if is_unscaled_depth and header.picture:
         raise InvalidInput(
-            f"The {layer} of tile {tile_id} is a {header.format}, whose integers are not "
+            f"The {layer} of tile {tile_id} is a {header.picture}, whose integers are not "
             "metres. Set `depth_scale` in the protocol (256 for KITTI, 1000 for "
             "millimetres), or save depths as floats."
         )
-    if header.jpeg_compressed and (layer == "mask" or (is_side and protocol.kind == "mask")):
+    if header.picture == "JPEG" and (layer == "mask" or (is_side and protocol.kind == "mask")):
         raise InvalidInput(
             f"The {layer} of tile {tile_id} has JPEG compression, which changes the labels around "
             "every edge. Save it as PNG or lossless TIFF, from the original or after a threshold."
@@ -47,7 +47,7 @@ def check_values(protocol: Protocol, tile_id: str, layer: str, raster: Raster) -
     """What only the pixels or the palette show."""
     if layer != "mask" and (layer not in SIDES or protocol.kind == "image"):
         return
-    values, is_png = raster.values, raster.header.format == "PNG"
+    is_png = raster.header.picture == "PNG"
     is_yes_or_no = layer == "mask" or _is_binary(protocol)
     if raster.header.palette_bands == 1 and raster.palette is not None:
         greys = raster.palette[:, 0]
@@ -63,7 +63,7 @@ def check_values(protocol: Protocol, tile_id: str, layer: str, raster: Raster) -
                 "palette or in under 8 bits, and either could be the value that is meant. Save "
                 "it as 8-bit greyscale, and keep PNG optimisers from reducing it."
             )
-    if is_png and layer in SIDES and is_yes_or_no and _is_cut_out(values):
+    if is_png and layer in SIDES and is_yes_or_no and _is_cut_out(raster):
         raise InvalidInput(
             f"The {layer} of tile {tile_id} is transparent wherever it does not say yes, and "
             "transparent pixels are not scored. Save it without transparency, with 0 for no."
@@ -81,9 +81,10 @@ def _disputed(protocol: Protocol, layer: str, raster: Raster, greys: NDArray[Any
     return int(used[0]) if len(used) else None
 
 
-def _is_cut_out(values: NDArray[Any]) -> bool:
+def _is_cut_out(raster: Raster) -> bool:
     """Whether transparency stands for no. A value kept for holes, as 255 beside 1, does not."""
-    if not np.ma.is_masked(values):
+    # Resampling leaves holes of its own.
+    if not np.ma.is_masked(values := raster.values) or raster.header.resampled:
         return False
     shown, hidden = np.ma.compressed(values), np.ma.getdata(values)[np.ma.getmaskarray(values)]
     return bool(shown.size and shown.all() and (not hidden.all() or np.isin(hidden, shown).any()))

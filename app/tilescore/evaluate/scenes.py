@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from tilescore.errors import InvalidInput, InvalidLayout, InvalidProtocol, TooLarge
-from tilescore.evaluate.encodings import check_values
 from tilescore.evaluate.files import Cut, TileFiles, blame, window_of
 from tilescore.evaluate.folders import ReferenceSet
 from tilescore.evaluate.grids import Grids
@@ -102,9 +101,7 @@ def cut_prediction(
         grids, scenes = cutter.open(at.source, {layer: prediction}, reference)
         for tile in order:
             cut = Cut(scenes[layer], window_of(places[tile]), grids.steps(scenes[layer].header))
-            raster = TileFiles(tile, {layer: cut}).decode(layer)
-            check_values(protocol, tile, layer, raster)  # As a GeoTIFF, it would pass.
-            yield tile, to_bytes(raster)
+            yield tile, to_bytes(TileFiles(tile, {layer: cut}).decode(layer))
 
 
 class Cutter:

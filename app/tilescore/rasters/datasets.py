@@ -29,6 +29,7 @@ from tilescore.rasters.raster import (
 Palette = NDArray[np.uint8] | None
 
 RESAMPLED_TAG = "TILESCORE_RESAMPLED"
+PICTURE_TAG = "TILESCORE_PICTURE"
 _ALPHA_SAMPLE = 2048
 _BLOCK_ALLOWANCE = 2**24
 """Values that blocks may hold with their padding, or four times the raster's if that is more."""
@@ -116,7 +117,6 @@ def _header(dataset: Dataset, source: AnySource, kind: str | None, palette: Pale
         _check_pointer(dataset)
     grey = palette is not None and bool((palette[:, :3] == palette[:, :1]).all())
     scaled = _is_scaled(dataset)
-    compression = dataset.get_tag_item("COMPRESSION", "IMAGE_STRUCTURE")
     wkt, unit = dataset.crs_and_unit()
     if wkt and is_sealed(source) and _FILE_IN_CRS.search(wkt):
         raise NotARaster("The file's CRS points at another file. Save it with a standard CRS.")
@@ -128,9 +128,16 @@ def _header(dataset: Dataset, source: AnySource, kind: str | None, palette: Pale
         palette_bands=0 if palette is None else 1 if grey else 3,
         metres_per_unit=METRES.get(unit.strip().lower().replace("_", " ")),
         zero_is_hole=kind != "PNG" and not scaled and set(dataset.nodatavals) == {0},
-        jpeg_compressed=kind == "JPEG" or compression in ("JPEG", "YCbCr JPEG"),
+        picture=_picture(dataset, kind),
         resampled=_resampled(dataset) if kind == "GeoTIFF" else None,
     )
+
+
+def _picture(dataset: Dataset, kind: str | None) -> str | None:
+    if dataset.get_tag_item("COMPRESSION", "IMAGE_STRUCTURE") in ("JPEG", "YCbCr JPEG"):
+        return "JPEG"
+    origin = dataset.get_tag_item(PICTURE_TAG) if kind == "GeoTIFF" else kind
+    return origin if origin in ("PNG", "JPEG") else None
 
 
 def _resampled(dataset: Dataset) -> Resampled | None:

@@ -66,8 +66,8 @@ class Header(BaseModel):
     """The unit of the values, when the file declares a length."""
     zero_is_hole: bool = False
     """Whether the file declares 0 as nodata. A PNG's transparency does not count."""
-    jpeg_compressed: bool = False
-    """Whether the file is a JPEG, or a TIFF or the like that is compressed as one."""
+    picture: str | None = None
+    """PNG or JPEG, if the values were saved as one, even inside a TIFF or before a conversion."""
     bands: "dict[str, Header] | None" = None
     """Named bands, which may differ in size. `shape` is then that of a stack of the largest."""
     resampled: Resampled | None = None

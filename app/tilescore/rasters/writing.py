@@ -14,7 +14,7 @@ from rasterio.io import DatasetWriter, MemoryFile
 
 from tilescore.errors import NotARaster
 from tilescore.rasters.arrays import FORMATS, from_array
-from tilescore.rasters.datasets import METRES, RESAMPLED_TAG, interpretation
+from tilescore.rasters.datasets import METRES, PICTURE_TAG, RESAMPLED_TAG, interpretation
 from tilescore.rasters.gdal import ignore_missing_georeferencing
 from tilescore.rasters.grid import Grid, Window
 from tilescore.rasters.raster import Header, Raster, SceneFile, Windowed
@@ -32,7 +32,9 @@ def to_geotiff(raster: Raster) -> bytes:
     nodata = None if (holes == holes[0]).all() else _unused_value(raster.values)
     with MemoryFile() as file:
         with _created(file.name, raster.header, raster.palette, nodata=nodata) as dataset:
-            dataset.write(np.ma.filled(raster.values, nodata or 0))
+            # What lies under a mask is kept: it tells a transparent no from nodata.
+            values = raster.values
+            dataset.write(np.ma.getdata(values) if nodata is None else np.ma.filled(values, nodata))
             if nodata is None and holes.any():
                 dataset.write_mask(~holes[0])
         return bytes(file.read())
@@ -75,7 +77,7 @@ def _write_scene(scene: Windowed, target: Path) -> Path:
         for row, column in product(range(0, rows, _PIECE), range(0, columns, _PIECE)):
             window = Window(row, column, min(_PIECE, rows - row), min(_PIECE, columns - column))
             values, place = scene.window(window).values, window.ranges
-            dataset.write(np.ma.filled(values, 0), window=place)
+            dataset.write(np.ma.getdata(values), window=place)
             if values.dtype.kind != "f":
                 holes = np.ma.getmaskarray(values)
                 if (holes != holes[0]).any():
@@ -108,6 +110,8 @@ def _created(
         yield dataset
         if header.metres_per_unit:
             dataset.units = [_UNITS[header.metres_per_unit]] * bands
+        if header.picture:
+            dataset.update_tags(**{PICTURE_TAG: header.picture})
         if header.resampled:
             dataset.update_tags(**{RESAMPLED_TAG: header.resampled.model_dump_json()})
 
