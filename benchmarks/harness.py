@@ -6,6 +6,10 @@ import time
 import numpy as np
 from scipy import ndimage
 
+# glibc keeps freed blocks up to the largest that it has seen. Without this, the yardstick would
+# fault its pages in on every call, and so flatter all that is compared with it by a third.
+np.empty(31 << 20, np.uint8)
+
 _IMAGES = np.random.default_rng(0).random((2, 512, 512), dtype=np.float32)
 
 
