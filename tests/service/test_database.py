@@ -5,6 +5,7 @@ import time
 import pytest
 from sqlalchemy import func, select, text
 
+from tests.service.direct import deployment, submit
 from tilescore.service.database import Database
 from tilescore.service.tables import Token
 
@@ -71,3 +72,20 @@ def test_a_connection_that_was_cut_while_idle_is_replaced(new_postgres_database)
         assert session.scalar(own_id) != first
     for own in (database, other):
         own.engine.dispose()
+
+
+def test_a_new_runs_tile_is_found_without_reading_its_others(new_postgres_database, tmp_path):
+    fill = "INSERT INTO predictions SELECT :run, generate_series(100, 5000), 'queued'"
+    find = "EXPLAIN ANALYZE SELECT * FROM predictions WHERE run_id = :run AND tile_id = 4000"
+    with (
+        deployment(tmp_path, database_url=new_postgres_database()) as service,
+        service.database.engine.connect() as connection,
+    ):
+        connection.execute(text(fill), {"run": submit(service, version="old")})
+        connection.execute(text("ANALYZE"))
+        connection.execute(text(fill), {"run": (new := submit(service, version="new"))})
+
+        plan = "\n".join(connection.scalars(text(find), {"run": new}))
+
+    assert "pk_predictions" in plan
+    assert "Rows Removed" not in plan

@@ -90,6 +90,7 @@ class Database:
         if self._sqlite:
             event.listen(self.engine, "connect", _prepare_sqlite)
         else:
+            event.listen(self.engine, "connect", _prepare_postgresql)
             event.listen(self.engine, "checkin", _note_use)
             event.listen(self.engine, "checkout", _check_if_idle)
 
@@ -194,6 +195,11 @@ def chunks(values: Iterable[T], size: int = 1000) -> Iterator[list[T]]:
     values = iter(values)
     while chunk := list(islice(values, size)):
         yield chunk
+
+
+def _prepare_postgresql(connection: Any, _record: object) -> None:
+    # Its guess at a run's size grows with the table, and compiling takes longer than any query.
+    connection.execute("SET jit = off")
 
 
 def _note_use(_connection: object, record: ConnectionPoolEntry) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from uuid import uuid4
 
-from sqlalchemy import bindparam, delete, exists, func, insert, select, update
+from sqlalchemy import bindparam, delete, func, insert, select, update
 from sqlalchemy.orm import Session, aliased
 
 from tilescore.service.context import Service
@@ -21,9 +21,11 @@ _any = aliased(Job)
 _stage = select(func.min(_any.stage)).where(_any.run_id == Turn.run_id)
 _STAGE = _stage.correlate(Turn).scalar_subquery()
 
-READY = select(Turn.run_id, _STAGE).where(
-    exists().where(Job.run_id == Turn.run_id, Job.stage == _STAGE, Job.claim.is_(None))
-)
+# Not `exists`, for which PostgreSQL would hash every job, at each claim.
+_free = select(Job.id).where(Job.run_id == Turn.run_id, Job.stage == _STAGE, Job.claim.is_(None))
+_FIRST_FREE = _free.order_by(Job.id).limit(1).correlate(Turn).scalar_subquery()
+
+READY = select(Turn.run_id, _STAGE).where(_FIRST_FREE.is_not(None))
 """The runs that have a job to claim, each with its earliest stage."""
 
 # Built once, as every batch runs them. Other workers may be taking the last jobs of the first runs.
