@@ -40,11 +40,11 @@ def unit():
 
 
 def once(job):
-    """A long job's seconds, and the same in the SSIM calls of just before and after it."""
+    """A long job's seconds, and the same in the quicker of the SSIM calls before and after it."""
     before, start = unit(), time.perf_counter()
     job()
     seconds = time.perf_counter() - start
-    return seconds, seconds / statistics.fmean([before, unit()])
+    return seconds, seconds / min(before, unit())
 
 
 def rounded(value):

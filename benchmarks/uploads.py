@@ -111,11 +111,10 @@ def time_deployment(rig, deployment, sets, ways):
     with rig.client() as client:
         for tiles in sets:
             client.create_benchmark(f"b{tiles.count}", tiles.references, PROTOCOL)
-        for _ in range(3):  # Each worker loads its kernels.
-            put(rig, sets[0], f"b{sets[0].count}")()
-        for run in client.runs():
-            client.get_run(run.id).delete()
-    time.sleep(3)  # Until those runs' rasters are freed.
+        enough = sets[:2][-1]  # For every worker to get some tiles, and load its kernels.
+        put(rig, enough, f"b{enough.count}")()
+        client.get_run(client.runs()[0].id).delete()
+    time.sleep(4)  # Until that run's rasters are freed.
     for tiles in sets:
         for way in ways:
             if way in ("put", "submit") or tiles.bytes <= RAW_BYTES:
