@@ -91,6 +91,11 @@ class Trial:
                 resume.set()
             uploading.result()
 
+    def has_paused(self):
+        """Whether the held batch is scored, and no other is in hand. Later tiles need a hint."""
+        view = self.run.view()
+        return view.progress.scored and (view.waiting or not view.progress.queued)
+
     def check(self, failed=""):
         """Upload what the server does not say that it has, and compare the outcome."""
         deadline = time.monotonic() + RECOVERY_SECONDS
@@ -169,7 +174,7 @@ def test_redis_is_stopped(rig, trial):
         trial.put("f")
         until(lambda: client.llen("tilescore"), 30)
         rig.kill("redis")
-    until(lambda: trial.run.view().progress.queued == 0, 30)
+    until(trial.has_paused, 30)
     time.sleep(0.5)
     trial.put("g")
     rig.start("redis")
@@ -181,7 +186,7 @@ def test_redis_is_frozen(rig, trial):
     with trial.midway():
         rig.processes["redis"].send_signal(signal.SIGSTOP)
     try:
-        until(lambda: trial.run.view().progress.queued == 0, 30)
+        until(trial.has_paused, 30)
         time.sleep(0.2)
         trial.put("fg")
         until(lambda: (waiting := trial.run.view().waiting) and waiting.reason == "no_broker", 30)
