@@ -1,6 +1,6 @@
 """A run's scores packed by metric, which comparisons, gates and leaderboards all read."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from sqlalchemy import bindparam, exists, insert, select
@@ -55,12 +55,12 @@ def ledger_of(session: Session, run: Run) -> Ledger:
     return Ledger(benchmarks.suite_of(run.benchmark), records)
 
 
-def pack(service: Service, run: Run, records: Iterable[TileRecord] | Ledger) -> Packed:
+def pack(service: Service, run: Run, ledger: Ledger) -> Packed:
     """What `store` takes. It is made apart, so that no lock is held meanwhile."""
     if outdated(run.metric_versions, run.benchmark):
         return []
     frame = frame_of(service, run.benchmark)
-    columns = statistics.pack(frame, records)
+    columns = statistics.pack(frame, ledger)
     rows: Packed = []
     for metric, column in columns.items():
         whole = statistics.estimate(frame, columns, metric)

@@ -157,7 +157,7 @@ def results(
             rows, cursor = paging.cut(session.execute(query).all())
         # Records are fetched apart, so that the sort does not carry them all.
         found = records(session, run, [row.id for row in rows])
-    items = [_result(found[row.id]) for row in rows if row.id in found]
+    items = [TileResult.model_validate_json(found[row.id]) for row in rows if row.id in found]
     return Page[TileResult](items=items, next=cursor)
 
 
@@ -175,7 +175,7 @@ def result(service: Service, caller: Caller, run: Run, name: str) -> TileResult:
         if (row := session.execute(_prediction(run, name)).first()) is None:
             benchmarks.named_tiles(session, run.benchmark, [name])
         elif row.record:
-            return _result(row.record)
+            return TileResult.model_validate_json(row.record)
     if row and row.state == "queued":
         raise NotScored(f"Tile {name} is waiting to be scored. Ask again with `?wait=SECONDS`.")
     raise NotScored(f"Run {run.id} is {run.status}, and has no whole prediction for tile {name}.")
@@ -189,10 +189,6 @@ def _prediction(run: Run, name: str) -> Select[str, str | None]:
             Prediction.run_id == run.id, Tile.benchmark_id == run.benchmark_id, Tile.name == name
         )
     )
-
-
-def _result(record: str) -> TileResult:
-    return TileResult.model_validate_json(record)
 
 
 def _views(
