@@ -53,6 +53,12 @@ class ClassMismatch(InvalidInput):
     code = "class_mismatch"
 
 
+class SuspectReference(InvalidInput):
+    """There is evidence that the references mean something other than how they were read."""
+
+    code = "suspect_reference"
+
+
 class MissingLayer(InvalidInput):
     """A tile lacks a layer that a metric requires."""
 

@@ -6,6 +6,24 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Best = Literal["min", "max"] | float
 Aggregate = Literal["macro", "micro"]
+Side = Literal["prediction", "reference"]
+SuspicionCode = Literal[
+    "bands",
+    "cropped",
+    "disparity",
+    "flipped",
+    "inverted",
+    "labels",
+    "logits",
+    "nodata",
+    "offset",
+    "palette",
+    "probabilities",
+    "range",
+    "scale",
+    "vertical_datum",
+    "void",
+]
 
 
 def badness(best: Best, score: float) -> float:
@@ -96,6 +114,18 @@ class TileRecord(TileResult):
         return TileResult(**{name: getattr(self, name) for name in TileResult.model_fields})
 
 
+class Suspicion(Result):
+    """Evidence that a side's files mean something other than how they were read."""
+
+    code: SuspicionCode
+    """What to list under `accept` in that side's encoding, if this is no mistake."""
+    side: Side
+    tiles: int
+    """How many tiles show it."""
+    message: str
+    """The evidence, and the encoding that would read the files otherwise."""
+
+
 class Summary(Result):
     """A set of tiles, pooled."""
 
@@ -105,6 +135,8 @@ class Summary(Result):
     warnings: list[str]
     unranked: str | None = None
     """Why these numbers cannot be ranked against others; null when they can."""
+    suspicions: list[Suspicion] = Field(default_factory=list)
+    """Those that stand. Each is also among the `warnings`, and is a reason in `unranked`."""
 
 
 class Report(Summary):

@@ -70,7 +70,9 @@ def decode_tile(suite: Suite, files: TileFiles) -> Tile:
                 resampled[f"{name} {band}".strip()] = header.resampled.model_dump(mode="json")
     predicted = frozenset(files.predicted) - set(SIDES)
     details = {"resample": resampled} if resampled else {}
-    return Tile(files.id, layers, size, files.metadata.sun, predicted, details=details)
+    sun = files.metadata.sun
+    north = _north(headers) if sun or suite.protocol.sun else 0.0
+    return Tile(files.id, layers, size, sun, predicted, details=details, north=north)
 
 
 def aligned(suite: Suite, tile: Tile, files: TileFiles) -> Tile:
@@ -188,3 +190,13 @@ def _pixel_size(
         ):
             return size
     return None
+
+
+def _north(headers: Mapping[str, Header]) -> float:
+    """The direction of true north, from the first of the benchmark's layers that is on a map."""
+    own = {name: header for name, header in headers.items() if name in REFERENCE_LAYERS}
+    for _, header in reference_first(own):
+        from tilescore.rasters.north import true_north
+
+        return true_north(header)
+    return 0.0

@@ -64,10 +64,18 @@ class Header(BaseModel):
     """When the values index a palette: 1 if it is grey, 3 if it has colours."""
     metres_per_unit: float | None = None
     """The unit of the values, when the file declares a length."""
+    unknown_unit: str | None = None
+    """The name of the values' unit, when the file declares one that is not a known length."""
+    nodata: float | None = None
+    """The value that the file declares as nodata for all its bands, if the values are unscaled."""
     zero_is_hole: bool = False
     """Whether the file declares 0 as nodata. A PNG's transparency does not count."""
     picture: str | None = None
     """PNG or JPEG, if the values were saved as one, even inside a TIFF or before a conversion."""
+    orientation: int = 1
+    """The EXIF orientation, from 1 to 8. The values are as stored, and have not been turned."""
+    bands_last: bool | None = None
+    """For an array of three axes, which does not say: whether the last was taken for the bands."""
     bands: "dict[str, Header] | None" = None
     """Named bands, which may differ in size. `shape` is then that of a stack of the largest."""
     resampled: Resampled | None = None
@@ -76,6 +84,12 @@ class Header(BaseModel):
     def pixel_size(self) -> tuple[float, float] | None:
         """Metres per row and per column, or None if the file does not say."""
         return self.grid.pixel_size(*self.shape[1:]) if self.grid else None
+
+    def other_layout(self) -> "Header":
+        """The header of an array whose bands are at the other end of its axes than was guessed."""
+        bands, rows, columns = self.shape
+        shape = (rows, columns, bands) if self.bands_last else (columns, bands, rows)
+        return self.model_copy(update={"shape": shape, "bands_last": not self.bands_last})
 
     def window(self, window: Window) -> "Header":
         """The header of a part of the raster, or of a larger one that it is part of."""
@@ -109,6 +123,11 @@ class Raster:
     def window(self, window: Window) -> "Raster":
         """A view of a part."""
         return Raster(self.values[:, *window.slices], self.header.window(window), self.palette)
+
+    def other_layout(self) -> "Raster":
+        """An array whose bands are at the other end of its axes than was guessed."""
+        axes = (1, 2, 0) if self.header.bands_last else (2, 0, 1)
+        return Raster(self.values.transpose(axes), self.header.other_layout())
 
     def colours(self) -> NDArray[Any]:
         """The values as a picture: palette indices looked up, transparent entries as holes."""

@@ -17,6 +17,7 @@ from tilescore.results import Aggregate
 from tilescore.scoring import registry
 from tilescore.scoring.alignment import Align
 from tilescore.scoring.crop import Crop
+from tilescore.scoring.encoding import Encoding, overridden
 from tilescore.scoring.metric import Kind, Metric
 from tilescore.scoring.scorer import Scorer
 from tilescore.scoring.settings import Settings, explained
@@ -56,11 +57,17 @@ class Protocol(Settings):
     """How to bring a prediction of another grid or size to the reference's, if at all."""
     coregister: bool = False
     """Find and remove a horizontal shift of the prediction."""
+    encoding: Encoding = Encoding()
+    """What the predictions' stored values mean. A run may override its keys."""
+    reference_encoding: Encoding = Encoding()
+    """What the references' stored values mean."""
     pixel_size: PixelSize | None = None
     """Metres per row and per column. Without it, each tile's own."""
     sun: Sun | None = None
     """Compass azimuth and incidence in degrees, or a vector: east, south, up."""
     crop: Crop | None = None
+    modcrop: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Rows and columns beyond a multiple of this are left out, at the bottom and the right."""
     crop_border: NonNegativeInt = 0
     """Pixels left out along each edge."""
     depth_scale: PositiveFloat | None = None
@@ -71,6 +78,8 @@ class Protocol(Settings):
     """White less black. 8-bit references have 255; for others it is never guessed."""
     luma: Literal["exact", "rounded"] | None = None
     """Score colour images on their BT.601 luma."""
+    quantize: bool = False
+    """Clip and round a predicted image to its reference's type, as saving it would."""
     labels: Literal["binary", "classes"] = "binary"
     threshold: float = 0.5
     """A yes/no prediction says yes from this value."""
@@ -94,6 +103,16 @@ class Protocol(Settings):
         if self.kind != "depth":
             return -math.inf, math.inf
         return self.min_depth, self.max_depth or math.inf
+
+    def with_encoding(self, encoding: Mapping[str, Any] | None) -> "Protocol":
+        """The protocol for a run that gives keys of its own for the predictions' encoding."""
+        if not encoding:
+            return self
+        merged = overridden(self.encoding.model_dump(), encoding)
+        with explained("The encoding", "key", Encoding):
+            protocol = self.model_copy(update={"encoding": Encoding.model_validate(merged)})
+        _check_settings(protocol)
+        return protocol
 
     def window(self, rows: int, columns: int) -> tuple[slice, slice] | None:
         """The part of a tile of this size that is scored, or None if the crop does not fit."""

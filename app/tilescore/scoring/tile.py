@@ -46,6 +46,8 @@ class Tile:
     warnings: tuple[str, ...] = ()
     details: Mapping[str, dict[str, Any]] = field(default_factory=dict)
     """These two say what was found or done before scoring, and go into the tile's record."""
+    north: float = 0.0
+    """The direction of true north at the tile's centre, in degrees clockwise from its top."""
 
     @property
     def size(self) -> int:
