@@ -6,11 +6,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import rasterio
 from rasterio._err import CPLE_BaseError
-from rasterio.crs import CRS
 from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError, RasterioIOError
 from rasterio.io import DatasetReader, MemoryFile
 
@@ -122,25 +120,3 @@ def ignore_missing_georeferencing() -> None:
         if action == "ignore" and category is NotGeoreferencedWarning and module:
             return
     warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module=r"tilescore\.")
-
-
-def same_crs(first: str, second: str) -> bool:
-    """Whether coordinates mean the same in both, whatever their names and vertical datums."""
-    with rasterio.Env():
-        if CRS.from_wkt(first) == CRS.from_wkt(second):
-            return True
-        parameters = _horizontal_parameters(first)
-        return bool(parameters) and parameters == _horizontal_parameters(second)
-
-
-def crs_label(wkt: str) -> str:
-    """A CRS's name with its parameters, since different ones often share a name."""
-    with rasterio.Env():
-        parameters = " ".join(f"{k}={v}" for k, v in _horizontal_parameters(wkt).items())
-    name = wkt.partition('"')[2].partition('"')[0]
-    return f"{name} ({parameters})" if parameters else name
-
-
-def _horizontal_parameters(wkt: str) -> dict[str, Any]:
-    ignored = ("vunits", "vto_meter", "geoidgrids", "geoid_crs", "no_defs")
-    return {key: value for key, value in CRS.from_wkt(wkt).to_dict().items() if key not in ignored}

@@ -21,6 +21,7 @@ _ELLIPSOID = re.compile(
 )
 _UNIT = re.compile(rf"UNIT\[{_NAME},{_NUMBER}")
 _VERTICAL = re.compile(r"VERT_CS\[|VERTCRS\[")
+_THIRD_AXIS = re.compile(r"(?i)VERT_?C(S|RS)\[|,\s*(up|down)\s*[],]")
 
 
 class Window(NamedTuple):
@@ -62,6 +63,18 @@ class Window(NamedTuple):
         )
 
 
+class Vertical(BaseModel):
+    """What heights are measured from, and in which direction."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    """For messages."""
+    datum: str | None = None
+    """The same text for every form of one datum, or None if only the direction is declared."""
+    down: bool = False
+
+
 class Grid(BaseModel):
     """A file's georeferencing."""
 
@@ -71,6 +84,8 @@ class Grid(BaseModel):
     """a to f, where x = a·column + b·row + c and y = d·column + e·row + f at pixel corners."""
     crs: str | None = None
     """As WKT."""
+    vertical: Vertical | None = None
+    """The vertical reference, where it is not that of `crs`."""
 
     @property
     def steps(self) -> tuple[int, int]:
@@ -83,17 +98,47 @@ class Grid(BaseModel):
         """Whether x and y are, of either kind."""
         return bool(self.crs and (units := _units(self.crs)) and 0.304 < units.factor < 0.305)
 
+    @property
+    def full_turn(self) -> float | None:
+        """360° in the unit of x, if x is a longitude."""
+        units = _units(self.crs) if self.crs else None
+        if not units or not units.ellipsoid or units.projected:
+            return None
+        return round(math.tau / units.factor, 9)
+
+    @property
+    def vertical_reference(self) -> Vertical | None:
+        """What the file's heights are measured from, if it says."""
+        if self.vertical:
+            return self.vertical
+        return axis[0] if (axis := third_axis(self.crs)) else None
+
+    def with_vertical(self, vertical: Vertical | None) -> "Grid":
+        """The same grid for heights that are measured from `vertical`, if that is known."""
+        if vertical is None or vertical == self.vertical_reference:
+            return self
+        return self.model_copy(update={"vertical": vertical})
+
+    def vertical_mismatch(self, other: "Grid") -> tuple[str, str] | None:
+        """The names of both vertical references, if they differ in datum or in direction."""
+        first, second = self.vertical_reference, other.vertical_reference
+        if not (first and second):
+            return None
+        datums_differ = first.datum and second.datum and first.datum != second.datum
+        return (first.name, second.name) if datums_differ or first.down != second.down else None
+
     def window(self, window: Window) -> "Grid":
         """The grid of a part."""
         a, b, c, d, e, f = self.transform
         c, f = a * window.column + b * window.row + c, d * window.column + e * window.row + f
-        return Grid(transform=(a, b, c, d, e, f), crs=self.crs)
+        return Grid(transform=(a, b, c, d, e, f), crs=self.crs, vertical=self.vertical)
 
     def resized(self, size: tuple[int, int], new_size: tuple[int, int]) -> "Grid":
         """The same ground in another number of rows and columns."""
         a, b, c, d, e, f = self.transform
         down, across = size[0] / new_size[0], size[1] / new_size[1]
-        return Grid(transform=(a * across, b * down, c, d * across, e * down, f), crs=self.crs)
+        transform = a * across, b * down, c, d * across, e * down, f
+        return Grid(transform=transform, crs=self.crs, vertical=self.vertical)
 
     def shares_crs(self, other: "Grid") -> bool:
         """Whether coordinates mean the same in both. No CRS is taken to be the other's."""
@@ -141,8 +186,11 @@ class Grid(BaseModel):
             return False
         a, b, _, d, e, _ = self.transform
         tolerance = TOLERANCE_PIXELS * min(math.hypot(a, d), math.hypot(b, e))
-        corners = zip(self.corners(*size), other.corners(*other_size), strict=True)
-        return all(math.dist(mine, theirs) <= tolerance for mine, theirs in corners)
+        first, second = self.corners(*size), other.corners(*other_size)
+        if turn := self.full_turn or other.full_turn:  # 250° east is 110° west.
+            shift = turn * round((first[0][0] - second[0][0]) / turn)
+            second = [(x + shift, y) for x, y in second]
+        return all(math.dist(*pair) <= tolerance for pair in zip(first, second, strict=True))
 
     def describe(self, rows: int, columns: int) -> str:
         """Corners and CRS, for a message."""
@@ -205,14 +253,27 @@ def _units(wkt: str) -> _Units | None:
     return _Units(float(factors[-1]), (radius, flattening), projected=not angular)
 
 
+def third_axis(wkt: str | None) -> tuple[Vertical, float] | None:
+    """What a compound or 3D CRS measures heights from, and the metres in their unit."""
+    if not (wkt and _has_third_axis(wkt)):
+        return None
+    from tilescore.rasters import crs
+
+    return crs.third_axis(wkt)
+
+
 @lru_cache(maxsize=256)
+def _has_third_axis(wkt: str) -> bool:
+    return bool(_THIRD_AXIS.search(wkt))
+
+
 def _same(first: str, second: str) -> bool:
-    from tilescore.rasters.gdal import same_crs
+    from tilescore.rasters.crs import same_crs
 
     return same_crs(first, second)
 
 
 def _label(wkt: str) -> str:
-    from tilescore.rasters.gdal import crs_label
+    from tilescore.rasters.crs import crs_label
 
     return crs_label(wkt)

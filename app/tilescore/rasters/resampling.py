@@ -35,12 +35,17 @@ _LATTICE = np.linspace(0, 1, 9)
 def resampled_header(source: Header, target: Header, method: Method) -> Header:
     """What `Resampler` makes of a raster. Interpolated integers become floats."""
     size, grid = target.shape[1:], source.grid
+    if grid:
+        placed = target.grid or grid.resized(source.shape[1:], size)
+        grid = placed.with_vertical(grid.vertical_reference)
     return source.model_copy(
         update={
             "shape": (source.shape[0], *size),
             "dtype": source.dtype if method == "nearest" else _working_type(source.dtype),
-            "grid": grid and (target.grid or grid.resized(source.shape[1:], size)),
+            "grid": grid,
             "zero_is_hole": False,  # A blend may be 0.
+            "nodata": None,
+            "bands_last": None,
             "resampled": Resampled(method=method, source_size=source.shape[1:]),
         }
     )
