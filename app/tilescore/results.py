@@ -24,6 +24,8 @@ SuspicionCode = Literal[
     "vertical_datum",
     "void",
 ]
+Needs = Literal["one", "some", "most", "nearly_all"]
+"""How many of a run's tiles must show a piece of evidence for its suspicion to stand."""
 
 
 def badness(best: Best, score: float) -> float:
@@ -102,12 +104,49 @@ class TileResult(Result):
     """Where it was scored: `cpu` or `cuda`."""
 
 
+class Evidence(Result):
+    """What one tile shows of a suspicion."""
+
+    code: SuspicionCode
+    side: Side = "prediction"
+    message: str
+    needs: Needs = "some"
+
+
+class LabelCounts(Result):
+    """What one tile of masks shows of how its classes are numbered."""
+
+    reference: list[int] = Field(default_factory=list)
+    """The reference's labels."""
+    colours: dict[int, str] = Field(default_factory=dict)
+    """Their colours, if it has a palette."""
+    found: list[int] = Field(default_factory=list)
+    """Those that the prediction finds."""
+    renumbered: dict[int, int] = Field(default_factory=dict)
+    """For those that it finds only under another number, that number."""
+    same_outlines: bool = False
+    """Whether its regions are the reference's beyond chance. Only sought with `renumbered`."""
+
+
+class Findings(Result):
+    """All that a tile contributes to its run's suspicions."""
+
+    evidence: list[Evidence] = Field(default_factory=list)
+    labels: LabelCounts | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        """The evidence that means something on its own."""
+        return [each.message for each in self.evidence if each.needs != "nearly_all"]
+
+
 class TileRecord(TileResult):
     """A tile's result with all that is needed to pool it with others later, without rasters."""
 
     parts: dict[str, dict[str, Any]] = Field(default_factory=dict)
     evaded: list[str] = Field(default_factory=list)
     """Metrics that the reference supports, and that are null because of the prediction."""
+    findings: Findings | None = None
 
     def result(self) -> TileResult:
         """The part that users see."""

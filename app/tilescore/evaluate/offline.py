@@ -10,6 +10,7 @@ from tilescore.evaluate import layout
 from tilescore.evaluate.files import TileFiles
 from tilescore.evaluate.parallel import align_all, score_all
 from tilescore.evaluate.protocols import for_cutting, read_protocol, with_models
+from tilescore.evaluate.references import refuse_suspect_references
 from tilescore.evaluate.sides import gather
 from tilescore.evaluate.tiles import load_tile
 from tilescore.results import Report, Summary, TileRecord
@@ -38,7 +39,8 @@ def score(
     `pixel_size=1.0`, or layers, such as `mask=valid` and `ortho="ortho.tif"`. With
     `tile_size`, each reference is a scene that is read and scored in tiles of that many pixels.
 
-    Bad input raises `TilescoreError`. Missing and failed tiles are in the report's `warnings`.
+    Bad input and suspect references raise `TilescoreError`. Missing tiles, failed tiles and
+    suspect predictions are in the report's `unranked`.
     """
     names = Protocol.model_fields
     suite = _suite(
@@ -111,6 +113,7 @@ def _report(
             if scorer.spec.reduction == "none"
         }
         summary = suite.summarize(records, missing)
+        refuse_suspect_references(summary.suspicions)
         summary.warnings += warnings
         if then:
             then(suite, tiles, records, summary)

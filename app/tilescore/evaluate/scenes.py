@@ -15,6 +15,7 @@ from tilescore.errors import InvalidInput, InvalidLayout, InvalidProtocol, TooLa
 from tilescore.evaluate.files import Cut, TileFiles, blame, window_of
 from tilescore.evaluate.folders import ReferenceSet
 from tilescore.evaluate.grids import Grids
+from tilescore.evaluate.layers import decode_layers, with_single_bands
 from tilescore.evaluate.metadata import Position, TileMetadata
 from tilescore.evaluate.names import cut_id
 from tilescore.rasters import Header, Raster, SceneFile, Window, to_bytes
@@ -108,9 +109,9 @@ class Cutter:
     """Opens scenes under a protocol. Their tiles can be read until the `with` block ends."""
 
     def __init__(self, protocol: Protocol) -> None:
-        if protocol.crop:
+        if protocol.crop or protocol.modcrop > 1:
             raise InvalidProtocol(
-                "The protocol's `crop` is for whole frames, and would be taken from every tile. "
+                "A `crop` or `modcrop` is for whole frames, and would be taken from every tile. "
                 "Score without a tile size, or give the area as a mask."
             )
         self._protocol = protocol
@@ -132,7 +133,7 @@ class Cutter:
         if reference:
             headers["reference"] = reference
         grids = Grids(self._protocol, name, headers["reference"], cutting=True)
-        check_shapes(self._protocol, name, grids.check(headers))
+        check_shapes(self._protocol, name, with_single_bands(self._protocol, grids.check(headers)))
         return grids, {layer: grids.windowed(layer, scene) for layer, scene in scenes.items()}
 
     def tiles(
@@ -184,7 +185,10 @@ class Cutter:
 
     def _has_valid_pixel(self, grids: Grids, files: TileFiles) -> bool:
         read = [layer for layer in ("reference", "mask") if layer in files.layers]
-        layers = {layer: grids.values(layer, files.decode(layer)) for layer in read}
+        layers, *_ = decode_layers(
+            grids, {layer: files.decode(layer) for layer in read}, moved=True
+        )
+        check_shapes(self._protocol, files.id, layers)
         tile = Tile(files.id, {**layers, "prediction": layers["reference"]})
         # Luma may need a data range, whose absence is reported with the tile's other needs.
         protocol = self._protocol.model_copy(update={"luma": None})

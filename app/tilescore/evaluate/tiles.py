@@ -8,18 +8,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tilescore.errors import InvalidInput, InvalidLayout, MissingLayer
 from tilescore.evaluate.files import TileFiles
 from tilescore.evaluate.grids import Grids, reference_first
+from tilescore.evaluate.layers import decode_layers, with_single_bands
 from tilescore.evaluate.layout import REFERENCE_LAYERS
 from tilescore.evaluate.metadata import TileMetadata
 from tilescore.rasters import Header
 from tilescore.results import TileRecord
 from tilescore.scoring.decoding import SIDES
 from tilescore.scoring.devices import CPU
-from tilescore.scoring.diagnosis import diagnose
+from tilescore.scoring.suspicions import Origin, examine
 from tilescore.scoring.tile import Tile
 
 if TYPE_CHECKING:
@@ -43,36 +44,33 @@ def check_tile(
 
 
 def load_tile(suite: Suite, files: TileFiles) -> Tile:
-    """A tile ready for scoring: on its reference's grid, co-registered and diagnosed."""
+    """A tile ready for scoring: on its reference's grid, examined and co-registered."""
     if files.alignment is None and waits_for_scene(suite.protocol, files.metadata):
         raise InvalidInput(f"Tile {files.id} needs the fit of its scene, which has none yet.")
-    tile = decode_tile(suite, files)
-    if warnings := diagnose(suite.protocol, tile):
-        tile = replace(tile, warnings=tuple(warnings))
+    tile, origin = decode_with_origin(suite, files)
+    findings = examine(suite.protocol, tile, origin)
+    if findings.evidence or findings.labels:
+        tile = replace(tile, findings=findings)
     return aligned(suite, tile, files)
 
 
 def decode_tile(suite: Suite, files: TileFiles) -> Tile:
-    """Decodes and checks the layers that the suite reads, north up and with heights in metres."""
+    """Reads, checks and decodes the layers that the suite reads, north up."""
+    return decode_with_origin(suite, files)[0]
+
+
+def decode_with_origin(suite: Suite, files: TileFiles) -> tuple[Tile, Origin]:
+    """`decode_tile`, and what examining the tile needs to know of its files."""
     rasters = {name: files.decode(name) for name in files.layers if name in suite.layers}
     headers = {name: raster.header for name, raster in rasters.items()}
     grids, size = _check(suite, files.id, headers, files.metadata)
-    layers: dict[str, Any] = {}
-    resampled = {}
-    for name, decoded in rasters.items():
-        raster = grids.whole(name, decoded)
-        if raster.bands:
-            layers[name] = {band: own.values for band, own in raster.bands.items()}
-        else:
-            layers[name] = grids.values(name, raster)
-        for band, header in (raster.header.bands or {"": raster.header}).items():
-            if header.resampled:
-                resampled[f"{name} {band}".strip()] = header.resampled.model_dump(mode="json")
+    layers, resampled, origin = decode_layers(grids, rasters)
+    suite.check(files.id, layers, size)  # Only the pixels show whether three bands are one.
     predicted = frozenset(files.predicted) - set(SIDES)
     details = {"resample": resampled} if resampled else {}
     sun = files.metadata.sun
     north = _north(headers) if sun or suite.protocol.sun else 0.0
-    return Tile(files.id, layers, size, sun, predicted, details=details, north=north)
+    return Tile(files.id, layers, size, sun, predicted, details=details, north=north), origin
 
 
 def aligned(suite: Suite, tile: Tile, files: TileFiles) -> Tile:
@@ -139,6 +137,7 @@ def _check(
     grids = Grids(suite.protocol, tile_id, headers["reference"])
     layouts = grids.check({name: own for name, own in headers.items() if name in suite.layers})
     size = _pixel_size(layouts, metadata)
+    layouts = with_single_bands(suite.protocol, layouts)
     suite.check(tile_id, {name: header.bands or header for name, header in layouts.items()}, size)
     _check_scene(suite.protocol, tile_id, headers["reference"], metadata)
     return grids, size

@@ -1,5 +1,6 @@
 """Fits of a prediction to its reference: aligned = scale · prediction + shift, in float64."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from tilescore.scoring.protocol import Protocol
 
 Align = Literal["none", "shift", "median", "affine", "disparity"]
+Space = Literal["depth", "disparity", "log_depth"]
 
 INVERTED = "The prediction falls where the reference rises, so it was scored as a constant."
 NO_MEDIAN_SCALE = "The medians give no positive scale, so the prediction was scored as a constant."
@@ -70,25 +72,22 @@ def fit(protocol: "Protocol", tiles: Sequence[Tile], pair: Pair) -> Fit:
     if protocol.align == "none":
         return Fit(xp.ones(len(tiles)), xp.zeros(len(tiles)))
     if protocol.align == "median":
-        return _median(pair.prediction, pair.reference)
+        return _median(protocol.fit_space, pair.prediction, _target(protocol, tiles, pair))
     if protocol.align_over == "tile":
-        return solve(protocol.align, measure(protocol.align, tiles, pair))
+        return solve(protocol.align, measure(protocol, tiles, pair))
     if unfitted := [tile.id for tile in tiles if tile.fit is None]:
         raise InvalidInput(f"Tile {unfitted[0]} is aligned over its scene, which has no fit yet.")
     return Fit(*xp.asarray([tile.fit for tile in tiles]).T)
 
 
-def measure(align: Align, tiles: Sequence[Tile], pair: Pair) -> Moments:
+def measure(protocol: "Protocol", tiles: Sequence[Tile], pair: Pair) -> Moments:
     """What a least-squares fit needs to know of each tile."""
-    prediction, target = pair.prediction, pair.reference
-    if align == "disparity":
-        if (negative := pair.true.least <= 0).any():
-            raise InvalidInput(
-                f"Tile {tiles[int(negative.argmax())].id} has references of 0 or less, "
-                "which have no disparity. Use `kind: depth`, or another `align`."
-            )
-        target = 1 / target.astype(float)
-    if align != "disparity" and pair.whole:
+    prediction, target = pair.prediction, _target(protocol, tiles, pair)
+    if protocol.fit_space == "disparity":
+        # Models cut disparity off at 0, so such pixels say only that they are far away.
+        fitted = (prediction > 0) | per_tile(pair.predicted.greatest <= 0)
+        prediction = namespace(prediction).where(fitted, prediction, np.nan)
+    if protocol.fit_space == "depth" and pair.whole:
         # Any value within each side's range is a centre near enough, and saves a pass.
         predicted, true = pair.predicted.least, pair.true.least
     else:
@@ -99,6 +98,24 @@ def measure(align: Align, tiles: Sequence[Tile], pair: Pair) -> Moments:
     variance = uu - u * u
     variance *= variance > 1e-11 * uu
     return Moments(centred.count, predicted + u, true + v, variance, uv - u * v)
+
+
+def _target(protocol: "Protocol", tiles: Sequence[Tile], pair: Pair) -> Array:
+    """The reference in the space of the fit."""
+    if protocol.fit_space != "depth" and (negative := pair.true.least <= 0).any():
+        raise InvalidInput(
+            f"Tile {tiles[int(negative.argmax())].id} has references of 0 or less, "
+            "which have no disparity. Use `kind: depth`, or another `align`."
+        )
+    return in_space(protocol.fit_space, pair.reference)
+
+
+def in_space(space: Space, depth: Array) -> Array:
+    """Depths as disparities or as natural logarithms, or as they are."""
+    if space == "depth":
+        return depth
+    depth = depth.astype(float)
+    return 1 / depth if space == "disparity" else namespace(depth).log(depth)
 
 
 def merge(tiles: Iterable[Sequence[float]]) -> Moments:
@@ -130,14 +147,17 @@ def solve(align: Align, found: Moments) -> Fit:
     return Fit(upright, found.true - upright * found.predicted, {INVERTED: scale < 0})
 
 
-def depth_from_disparity(prediction: Array, fitted: Fit, max_depth: float | None) -> Array:
-    """Apply a `disparity` fit. The floor keeps the far field finite."""
-    disparity = per_tile(fitted.scale) * prediction + per_tile(fitted.shift)
-    depth: Array = 1 / disparity.clip(1 / max_depth if max_depth else 1e-3, None)
+def to_depth(space: Space, aligned: Array, max_depth: float | None) -> Array:
+    """The inverse of `in_space`. A limit keeps the far field finite."""
+    depth: Array = (
+        namespace(aligned).exp(aligned.clip(None, math.log(max_depth or 1e5)))
+        if space == "log_depth"
+        else 1 / aligned.clip(1 / max_depth if max_depth else 1e-3, None)
+    )
     return depth
 
 
-def _median(prediction: Array, reference: Array) -> Fit:
+def _median(space: Space, prediction: Array, reference: Array) -> Fit:
     xp = namespace(reference)
     either = (0 * prediction + 0 * reference).reshape(len(reference), -1).astype(float)
     # NumPy warns about a tile with no value, whose fit is never used.
@@ -146,6 +166,8 @@ def _median(prediction: Array, reference: Array) -> Fit:
         xp.nanmedian(xp.where(empty, 1, side.reshape(either.shape) + either), axis=1)
         for side in (prediction, reference)
     )
+    if space == "log_depth":  # A scale of depth is a shift of its logarithm.
+        return Fit(xp.ones(len(true)), true - predicted)
     unscalable = (predicted <= 0) | (true < 0)
     return Fit(
         xp.where(unscalable, 0, true / predicted),

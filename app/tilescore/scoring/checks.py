@@ -7,7 +7,6 @@ import numpy as np
 
 from tilescore.errors import (
     ClassMismatch,
-    InvalidInput,
     MissingLayer,
     NoDataRange,
     NoPixelSize,
@@ -21,6 +20,8 @@ from tilescore.scoring.tile import Layout
 if TYPE_CHECKING:
     from tilescore.scoring.protocol import Protocol
 
+_COLOURS = 'If colours are the classes, list them as `labels` in its encoding: {"#ff0000": 1, …}.'
+
 
 def check_shapes(protocol: "Protocol", tile_id: str, layers: Mapping[str, Layout]) -> None:
     """Every layer has the reference's size, and the bands and type that its role calls for."""
@@ -32,7 +33,7 @@ def check_shapes(protocol: "Protocol", tile_id: str, layers: Mapping[str, Layout
         what = "a class map" if of_classes else protocol.kind
         raise ShapeMismatch(
             f"The reference of tile {tile_id} has {bands} bands, but {what} has one. "
-            "Save the values themselves as one band, not a coloured picture of them."
+            + (_COLOURS if of_classes else "Save the values themselves, not a picture of them.")
         )
     if protocol.luma and bands not in (1, 3):
         raise ShapeMismatch(
@@ -46,17 +47,14 @@ def check_shapes(protocol: "Protocol", tile_id: str, layers: Mapping[str, Layout
                 f"{_size(layers['reference'])}. Give it at the reference's size."
             )
         allowed = {"prediction": {bands}, "mask": {1, bands}}.get(name)
+        if name == "prediction" and protocol.has_luma_side:
+            allowed = {1, 3}
         if name == "prediction" and of_classes:
             _check_probabilities(protocol, tile_id, layer)
         elif allowed and layer.shape[0] not in allowed:
             raise ShapeMismatch(
                 f"The {name} of tile {tile_id} has {layer.shape[0]} bands, but its reference has "
-                f"{bands}. Give it the same bands."
-            )
-        if name in SIDES and (protocol.depth_scale or 0) > 255 and np.dtype(layer.dtype) == "u1":
-            raise InvalidInput(
-                f"The {name} of tile {tile_id} has 8 bits, which hold under a metre at a "
-                f"`depth_scale` of {protocol.depth_scale:g}. Save it with 16 bits, or as floats."
+                f"{bands}. {_bands_remedy(protocol, name, layer.shape[0], bands)}"
             )
     if protocol.window(rows, columns) is None:
         made_for = protocol.crop and protocol.crop.of
@@ -67,13 +65,27 @@ def check_shapes(protocol: "Protocol", tile_id: str, layers: Mapping[str, Layout
         )
 
 
+def _bands_remedy(protocol: "Protocol", name: str, bands: int, true_bands: int) -> str:
+    if name == "prediction" and protocol.luma and bands == 1:
+        return (
+            "If it is the luma of YCbCr, from 16 to 235, set `bands: y` in its encoding. "
+            "If it is plain grey, give it as three equal bands."
+        )
+    if name == "prediction" and protocol.kind == "mask" and (bands, true_bands) == (2, 1):
+        return "If they are no and yes, give its encoding a `quantity`: probabilities or logits."
+    if protocol.kind == "mask" and 3 in (bands, true_bands):
+        return f"Give it the same bands. {_COLOURS}"
+    return "Give it the same bands."
+
+
 def _check_probabilities(protocol: "Protocol", tile_id: str, prediction: Layout) -> None:
     if (bands := prediction.shape[0]) == 1:
         return
     if np.dtype(prediction.dtype).kind != "f":
         raise ShapeMismatch(
             f"The prediction of tile {tile_id} has {bands} bands of integers, but its reference "
-            "has one band of labels. Give one band of labels, or floats with a band per class."
+            f"has one band of labels. {_COLOURS} If each band is a class, set "
+            "`quantity: probabilities` there."
         )
     if protocol.classes not in (None, bands):
         raise ClassMismatch(
@@ -118,8 +130,9 @@ def check_needs(
     if needs_range and not data_range(protocol, reference.dtype):
         raise NoDataRange(
             f"The reference of tile {tile_id} is {np.dtype(reference.dtype)}, not 8-bit, so its "
-            "range of values is not known. Set `data_range` in the protocol, as in --set "
-            "data_range=1 for values from 0 to 1."
+            "range of values is not known. If black is 0, set `data_range` in the protocol to "
+            "white, as in --set data_range=1. Otherwise give both as `range` in "
+            "`reference_encoding`, as in [-1, 1]."
         )
 
 

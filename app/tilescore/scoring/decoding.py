@@ -1,4 +1,4 @@
-"""From a tile's stored values to floats whose holes are NaN: the protocol's valid pixels."""
+"""From a tile's decoded layers to floats whose holes are NaN: the protocol's valid pixels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,18 +52,18 @@ def decode_pair(source: Source) -> Pair:
             xp.all(mask, 1, keepdims=True) if protocol.luma else mask, reference, NAN
         )
     if protocol.kind == "mask":
-        prediction, reference = labels.decode(protocol, tiles, prediction, reference, warnings)
+        prediction, reference = labels.decode(protocol, tiles, prediction, reference)
     prediction, predicted = _between(prediction, -MISSING_MAGNITUDE, MISSING_MAGNITUDE)
     low, high = protocol.value_range
     valid, true = _between(reference, max(low, -MISSING_MAGNITUDE), min(high, MISSING_MAGNITUDE))
     if valid is not reference and protocol.kind == "depth":
-        counts = ((reference <= 0) & (reference > -MISSING_MAGNITUDE)).sum(PIXELS).tolist()
+        counts = ((reference < 0) & (reference > -MISSING_MAGNITUDE)).sum(PIXELS).tolist()
         outside = xp.isnan(true.least) & (reference > 0).any(PIXELS)
         for own, left_out, emptied in zip(warnings, counts, outside.tolist(), strict=True):
             if emptied:
                 own.append(f"No reference depth is between {low:g} and {high:g}. Are they metres?")
             if left_out:
-                own.append(f"{left_out:,} reference pixels are not positive, and were left out.")
+                own.append(f"{left_out:,} reference pixels are negative, and were left out.")
     whole = is_whole(prediction, predicted.pixels) and is_whole(valid, true.pixels)
     return Pair(prediction, valid, predicted, true, whole, warnings)
 
@@ -120,27 +120,30 @@ def to_luma(colour: Array, white: float, *, rounded: bool) -> Array:
 
 def data_range(protocol: "Protocol", reference_type: np.dtype[np.generic] | str) -> float | None:
     """White less black, where the protocol or an 8-bit reference says so."""
-    return protocol.data_range or (255.0 if np.dtype(reference_type) == np.uint8 else None)
+    if protocol.data_range:
+        return protocol.data_range
+    if stored := protocol.reference_encoding.range:
+        return abs(stored[1] - stored[0])
+    return 255.0 if np.dtype(reference_type) == np.uint8 else None
 
 
 def _side(source: Source, side: str) -> Array:
-    """The prediction or the reference, in the protocol's units."""
+    """The prediction or the reference, as the protocol scores it."""
     protocol, tiles = source.protocol, source.tiles
-    first = tiles[0].layers[side]
+    first, true_type = tiles[0].layers[side], tiles[0].layers["reference"].dtype
     if protocol.labels == "classes" and first.dtype.kind in "iu" and first.dtype.isnative:
         layers = _cropped(source, side)
         if not any(map(np.ma.isMaskedArray, layers)):
             return source.device.stack(layers)
-    # Fill is found later, with the range, unless bands or labels would take it in first.
-    read = stacked if protocol.luma or protocol.kind == "mask" else _stacked_floats
+    quantize = protocol.quantize and first.dtype.kind == "f" and true_type.kind in "iu"
+    # Fill is found later, with the range, unless bands, labels or a clip would take it in first.
+    read = stacked if protocol.luma or protocol.kind == "mask" or quantize else _stacked_floats
     values = read(source, side)
-    if protocol.depth_scale and first.dtype.kind != "f":
-        metres: Array = namespace(values).where(
-            values == 0, np.nan, values.astype(float) / protocol.depth_scale
-        )
-        return metres
+    if quantize and not protocol.fits_scale:  # A relative image has no levels to round to.
+        limits = np.iinfo(true_type)
+        values = namespace(values).rint(values.clip(float(limits.min), float(limits.max)))
     if protocol.luma and values.shape[1] == 3:
-        white = data_range(protocol, tiles[0].layers["reference"].dtype)
+        white = data_range(protocol, true_type)
         assert white, "checked with the tile's shapes"
         return to_luma(values, white, rounded=protocol.luma == "rounded")
     return values
@@ -148,7 +151,7 @@ def _side(source: Source, side: str) -> Array:
 
 def _cropped(source: Source, name: str) -> list[Array]:
     protocol, layers = source.protocol, [tile.layers[name] for tile in source.tiles]
-    if protocol.crop or protocol.crop_border:
+    if protocol.is_cropped:
         window = protocol.window(*layers[0].shape[1:])
         assert window, "checked with the tile's shapes"
         return [layer[:, window[0], window[1]] for layer in layers]

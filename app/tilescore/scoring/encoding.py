@@ -120,6 +120,22 @@ class Encoding(Settings):
         """Whether its `labels` are colours."""
         return next(iter(self.labels or ()), "").startswith("#")
 
+    def band_order(self, bands: int) -> list[int]:
+        """For each of so many stored bands, its place in the proper order, from 0."""
+        if isinstance(self.bands, tuple):
+            return [number - 1 for number in self.bands]
+        if self.bands in (None, "y") or bands != 3:
+            return list(range(bands))
+        return ["rgb".index(letter) for letter in self.bands or ""]
+
+
+def corner(place: Place, size: tuple[int, ...], frame: tuple[int, ...]) -> tuple[int, int]:
+    """The row and column of a frame at which a raster of `size` starts; negative if larger."""
+    below, beside = frame[0] - size[0], frame[1] - size[1]
+    if place == "top_left":
+        return 0, 0
+    return int(below / 2) if place == "centre" else below, int(beside / 2)
+
 
 def overridden(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of an encoding once another's have been laid over them. Acceptances add up."""

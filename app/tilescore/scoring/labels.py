@@ -6,24 +6,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilescore.errors import ClassMismatch
-from tilescore.scoring.arrays import PIXELS, Array, extent, namespace, per_tile
+from tilescore.scoring.arrays import Array, extent, namespace
+from tilescore.scoring.encoding import MAX_CLASSES
 from tilescore.scoring.kernel import NAN, ONE, ZERO, Kernel, Number, f32, f64, floor, where_valid
 from tilescore.scoring.tile import Tile
 
 if TYPE_CHECKING:
     from tilescore.scoring.protocol import Protocol
 
-MAX_CLASSES = 65_536
 NO_CLASS = -1
 """What a prediction of `ignore_label` becomes."""
 
 
 def decode(
-    protocol: "Protocol",
-    tiles: Sequence[Tile],
-    prediction: Array,
-    reference: Array,
-    warnings: list[list[str]],
+    protocol: "Protocol", tiles: Sequence[Tile], prediction: Array, reference: Array
 ) -> tuple[Array, Array]:
     """The prediction as probabilities or labels, and the reference as 1 and 0 or labels."""
     ignored = f64(np.nan if protocol.ignore_label is None else protocol.ignore_label)
@@ -31,18 +27,8 @@ def decode(
         return _classes(protocol, tiles, prediction, reference, ignored)
     whole = [tiles[0].layers[side].dtype.kind != "f" for side in ("prediction", "reference")]
     [reference] = _yes_or_no(reference.shape, reference, np.bool(whole[1]), ignored).maps()
-    scored = prediction + ZERO * reference
-    least, greatest, _ = extent(scored)
     if whole[0]:
-        doubtful = ((scored != 0) & (scored < per_tile(greatest.astype(f32)))).any(PIXELS)
-        message = "The prediction has several non-zero integers, and all count as yes. "
-        message += "Give probabilities as floats from 0 to 1."
         [prediction] = _yes_or_no(prediction.shape, prediction, np.True_, f64(np.nan)).maps()
-    else:
-        doubtful = ((least < -1e-6) | (greatest > 1 + 1e-6)) & (0 < protocol.threshold < 1)
-        message = "The prediction has values outside 0 to 1, so it does not hold probabilities."
-    for own, applies in zip(warnings, doubtful.tolist(), strict=True):
-        own += [message] * applies
     return prediction, reference
 
 
@@ -91,6 +77,7 @@ def _classes(
             limit = source if protocol.classes or bands > 1 else "there can be at most"
             raise ClassMismatch(
                 f"The {side} of tile {tiles[index].id} has the label {label:g}, but {limit} "
-                f"{classes:,} classes, numbered from 0. Correct it, or set `ignore_label`."
+                f"{classes:,} classes, numbered from 0. If it is void, make it the `ignore_label`. "
+                "If the classes are numbered otherwise, set `labels` in that side's encoding."
             )
     return sides[0], sides[1]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilescore.results import TileRecord
+from tilescore.results import Findings, TileRecord
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.metric import Parts
 from tilescore.scoring.pooling import BANDS, Band
@@ -30,6 +30,7 @@ class Ledger:
         self.errors: list[tuple[str, str]] = []
         """Each failed tile, and why. It has no row."""
         self.warnings: list[tuple[str, list[str]]] = []
+        self.findings: dict[str, Findings] = {}
         self.evaded: dict[int, list[str]] = {}
         self.reasons: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
         """By metric and by reason, the tiles that are null."""
@@ -72,6 +73,8 @@ class Ledger:
         """Keep all but the scores and the parts, and return the tile's row."""
         if record.warnings:
             self.warnings.append((record.id, record.warnings))
+        if record.findings:
+            self.findings[record.id] = record.findings
         if record.error is not None:
             self.errors.append((record.id, record.error))
             return None

@@ -54,6 +54,7 @@ kitti-garg:
   depth_scale: 256
   min_depth: 0.001
   max_depth: 80
+  encoding: &kitti_box {place: bottom_centre, place_size: [352, 1216]}
   crop: {unit: fraction, rows: [0.40810811, 0.99189189], columns: [0.03594771, 0.96405229]}
 
 kitti-marigold:
@@ -62,6 +63,7 @@ kitti-marigold:
   depth_scale: 256
   min_depth: 0.00001
   max_depth: 80
+  encoding: *kitti_box
   crop:
     bottom_centre: [352, 1216]
     unit: fraction
@@ -91,6 +93,7 @@ sr-basicsr:
   description: Super-resolution as BasicSR scores it, on luma and without a border of 4.
   kind: image
   luma: exact
+  quantize: true
   crop_border: 4
   rank_by: psnr
   metrics: [psnr, ssim]
@@ -103,6 +106,7 @@ sr-matlab:
 probav:
   description: PROBA-V's PSNR on clear pixels, forgiving a shift of 3 pixels and any brightness.
   kind: image
+  data_range: 65535
   rank_by: cpsnr
   metrics: [{metric: corrected, name: cpsnr, params: {base: psnr, border: 3}}]
 

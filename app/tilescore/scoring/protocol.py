@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from importlib.resources import files
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast, get_args
 
 import numpy as np
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat
 
 from tilescore.errors import InvalidProtocol, UnknownMetric, listed, suggestion
-from tilescore.results import Aggregate
+from tilescore.results import Aggregate, Side
 from tilescore.scoring import registry
-from tilescore.scoring.alignment import Align
+from tilescore.scoring.alignment import Align, Space
 from tilescore.scoring.crop import Crop
 from tilescore.scoring.encoding import Encoding, overridden
 from tilescore.scoring.metric import Kind, Metric
@@ -75,7 +75,7 @@ class Protocol(Settings):
     min_depth: PositiveFloat = 1e-6
     max_depth: PositiveFloat | None = None
     data_range: Annotated[float, Field(ge=1e-6, le=1e12)] | None = None
-    """White less black. 8-bit references have 255; for others it is never guessed."""
+    """White less black. It follows from a `range` of the references, or from their 8 bits."""
     luma: Literal["exact", "rounded"] | None = None
     """Score colour images on their BT.601 luma."""
     quantize: bool = False
@@ -104,6 +104,56 @@ class Protocol(Settings):
             return -math.inf, math.inf
         return self.min_depth, self.max_depth or math.inf
 
+    @property
+    def fits_scale(self) -> bool:
+        """Whether predictions are relative: any positive multiple of one scores the same."""
+        return self.align not in ("none", "shift")
+
+    @property
+    def fit_space(self) -> Space:
+        """What a predicted depth is when it is aligned. Any other prediction counts as `depth`."""
+        if (quantity := self.encoding.quantity) in ("depth", "disparity", "log_depth"):
+            return quantity
+        return "disparity" if self.align == "disparity" else "depth"
+
+    @property
+    def is_cropped(self) -> bool:
+        """Whether any part of a tile may be left out."""
+        return bool(self.crop or self.crop_border or self.modcrop > 1)
+
+    @property
+    def has_luma_side(self) -> bool:
+        """Whether either side is stored as luma, so that the two may differ in their bands."""
+        return "y" in (self.encoding.bands, self.reference_encoding.bands)
+
+    @property
+    def needs_black(self) -> bool:
+        """Whether any score would change if both images were made brighter by the same amount."""
+        bases = (spec.params.get("base") for spec in self.metrics)
+        names = {spec.metric for spec in self.metrics}
+        names |= {base.get("metric", "") for base in bases if isinstance(base, dict)}
+        return bool(self.luma or names & {"ssim", "sam", "lpips", "niqe"})
+
+    def encoding_of(self, side: Side) -> Encoding:
+        """The encoding of one side."""
+        return self.encoding if side == "prediction" else self.reference_encoding
+
+    def side_of(self, layer: str) -> Side | None:
+        """The side that a layer is, or that a metric's `inputs` make it."""
+        if layer in ("prediction", "reference"):
+            return "prediction" if layer == "prediction" else "reference"
+        for side in get_args(Side) if layer not in ("mask", "ortho") else ():
+            if any(spec.inputs.get(side) == layer for spec in self.metrics):
+                return cast(Side, side)
+        return None
+
+    def is_predicted(self, layer: str) -> bool:
+        """Whether a layer's role makes it the model's, and so lie where the prediction does."""
+        if side := self.side_of(layer):
+            return side == "prediction"
+        bound = (spec.inputs.get("log_var", "log_var") for spec in self.metrics)
+        return layer not in ("mask", "ortho") and layer in bound
+
     def with_encoding(self, encoding: Mapping[str, Any] | None) -> "Protocol":
         """The protocol for a run that gives keys of its own for the predictions' encoding."""
         if not encoding:
@@ -116,6 +166,7 @@ class Protocol(Settings):
 
     def window(self, rows: int, columns: int) -> tuple[slice, slice] | None:
         """The part of a tile of this size that is scored, or None if the crop does not fit."""
+        rows, columns = rows - rows % self.modcrop, columns - columns % self.modcrop
         kept = self.crop.window(rows, columns) if self.crop else (range(rows), range(columns))
         if kept is None or min(map(len, kept)) <= 2 * self.crop_border:
             return None
@@ -127,9 +178,16 @@ _KINDS_OF_SETTING: dict[str, tuple[Kind, ...]] = {
     "align": ("elevation", "depth", "image"),
     **dict.fromkeys(("depth_scale", "min_depth", "max_depth"), ("depth",)),
     "coregister": ("elevation",),
-    "luma": ("image",),
+    **dict.fromkeys(("luma", "quantize"), ("image",)),
     **dict.fromkeys(("labels", "threshold", "classes", "ignore_label"), ("mask",)),
 }
+_KINDS_OF_ENCODING: dict[str, tuple[Kind, ...]] = {
+    "range": ("image",),
+    "bands": ("image",),
+    "labels": ("mask",),
+    "quantity": ("depth", "mask"),
+}
+_QUANTITIES = {"depth": get_args(Space), "mask": ("labels", "probabilities", "logits")}
 
 
 def presets() -> dict[str, str]:
@@ -154,7 +212,7 @@ def resolve(
         source = source.model_dump()
     given = {"extends": source} if isinstance(source, str) else source
     try:
-        text = _ENCODER.encode({**given, **(settings or {})})
+        text = _ENCODER.encode(_over(given, settings or {}))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidProtocol(f"The protocol cannot be read: {error}.") from None
     return _resolve(text, imports)
@@ -181,7 +239,7 @@ def _resolve(text: str, imports: bool) -> Protocol:
     given = json.loads(text)
     inherited = _preset(given["extends"]) if given.get("extends") is not None else {}
     with explained("The protocol", "setting", Protocol):
-        protocol = Protocol.model_validate(inherited | given)
+        protocol = Protocol.model_validate(_over(inherited, given))
     _check_settings(protocol)
     for spec in protocol.metrics:
         _import_paths(spec, allowed=imports)
@@ -211,8 +269,8 @@ def _check_settings(protocol: Protocol) -> None:
             raise InvalidProtocol(f"`{name}` would do nothing to {protocol.kind}. Remove it.")
     if (idle := "classes" if protocol.labels == "binary" else "threshold") in changed:
         raise InvalidProtocol(f"`{idle}` would do nothing with `labels: {protocol.labels}`.")
-    if protocol.kind == "mask" and protocol.resample not in (None, "nearest"):
-        raise InvalidProtocol("Labels cannot be blended. Use `resample: nearest`.")
+    for name in ("encoding", "reference_encoding"):
+        _check_encoding(protocol, name, getattr(protocol, name))
     if protocol.align_over == "scene":
         if protocol.align in ("none", "median"):
             raise InvalidProtocol(
@@ -224,6 +282,29 @@ def _check_settings(protocol: Protocol) -> None:
             )
     if protocol.value_range[0] >= protocol.value_range[1]:
         raise InvalidProtocol("No depth is valid: `max_depth` must be above `min_depth`.")
+
+
+def _check_encoding(protocol: Protocol, name: str, encoding: Encoding) -> None:
+    for key, kinds in _KINDS_OF_ENCODING.items():
+        if key in encoding.given and protocol.kind not in kinds:
+            raise InvalidProtocol(
+                f"`{key}` in `{name}` would do nothing to {protocol.kind}. Remove it."
+            )
+    quantities = _QUANTITIES.get(protocol.kind, ())
+    if encoding.quantity and encoding.quantity not in quantities:
+        raise InvalidProtocol(
+            f"{encoding.quantity} is not a `quantity` of {protocol.kind}. "
+            f"Choose from: {', '.join(quantities)}."
+        )
+    if encoding.bands == "y" and not protocol.luma:
+        raise InvalidProtocol(f"`bands: y` in `{name}` needs a protocol that scores on `luma`.")
+    is_soft = encoding.quantity in ("probabilities", "logits")
+    if encoding.labels and is_soft and (encoding.has_colours or protocol.labels == "binary"):
+        raise InvalidProtocol(f"These `labels` cannot apply to {encoding.quantity}, in `{name}`.")
+    if encoding.labels and encoding.is_scaled and not is_soft:
+        raise InvalidProtocol(f"`labels` in `{name}` are stored values, and take no `scale`.")
+    if encoding.place and name == "reference_encoding":
+        raise InvalidProtocol("A prediction is placed on its reference. Set `place` in `encoding`.")
 
 
 @cache
@@ -238,12 +319,23 @@ def _preset(name: object) -> dict[str, Any]:
             f"There is no preset called {name}. {suggestion(str(name), _presets())}"
         )
     own = {key: value for key, value in _presets()[name].items() if key != "description"}
-    return (_preset(own["extends"]) if "extends" in own else {}) | own
+    return _over(_preset(own["extends"]) if "extends" in own else {}, own)
+
+
+def _over(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings` laid over others. An encoding keeps the keys that they leave out."""
+    merged = {**base, **settings}
+    for key in ("encoding", "reference_encoding"):
+        if isinstance(base.get(key), Mapping) and isinstance(settings.get(key), Mapping):
+            merged[key] = overridden(base[key], settings[key])
+    return merged
 
 
 def _plain(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, Encoding):
+        return value.model_dump()
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, type) and issubclass(value, Metric):

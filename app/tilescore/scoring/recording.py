@@ -19,7 +19,13 @@ NO_VALUE = (
 def blank_records(bands: Bands, predicted: frozenset[str]) -> list[TileRecord]:
     """Each tile's coverage, fit and warnings. With named bands, coverage is the least band's."""
     records = [
-        TileRecord(id=tile.id, coverage=1, warnings=[*tile.warnings], details={**tile.details})
+        TileRecord(
+            id=tile.id,
+            coverage=1,
+            warnings=[*(tile.findings.warnings if tile.findings else ()), *tile.warnings],
+            details={**tile.details},
+            findings=tile.findings,
+        )
         for tile in next(iter(bands.values())).tiles
     ]
     for band, batch in bands.items():

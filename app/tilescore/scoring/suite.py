@@ -97,7 +97,7 @@ class Suite:
             raise InvalidInput(f"Tile {tile.id} has named bands, so use `align_over: tile`.")
         with np.errstate(all="ignore"):
             pair = decode_pair(Source(self.protocol, [split[""]]))
-            moments = alignment.measure(self.protocol.align, [tile], pair)
+            moments = alignment.measure(self.protocol, [tile], pair)
         return [float(part[0]) if moments.pixels[0] else 0.0 for part in moments]
 
     def fit_over(self, parts: Iterable[Sequence[float]]) -> alignment.SceneFit:
@@ -204,12 +204,12 @@ class Suite:
         }
         if not suspects:
             return
-        perfect = {
-            band: replace(
-                tile, layers={**tile.layers, "prediction": tile.layers["reference"]}, fit=(1, 0)
-            )
-            for band, tile in split.items()
-        }
+        with np.errstate(all="ignore"):
+            perfect = {
+                band: replace(tile, layers={**tile.layers, "prediction": true}, fit=(1, 0))
+                for band, tile in split.items()
+                for true in [alignment.in_space(self.protocol.fit_space, tile.layers["reference"])]
+            }
         try:
             [control] = self._measure([perfect], suspects)
         except _MetricFailed:

@@ -9,12 +9,13 @@ from statistics import fmean
 import numpy as np
 
 from tilescore.errors import listed
-from tilescore.results import MetricSummary, Summary
+from tilescore.results import MetricSummary, Summary, Suspicion
 from tilescore.scoring import total
 from tilescore.scoring.ledger import Ledger
 from tilescore.scoring.metric import Undefined
 from tilescore.scoring.scorer import Scorer
 from tilescore.scoring.stages import EMPTY
+from tilescore.scoring.suspicions import judge
 
 NO_TILE = "no tile was scored"
 
@@ -22,7 +23,8 @@ NO_TILE = "no tile was scored"
 def summarize(ledger: Ledger, missing: Sequence[str]) -> Summary:
     """Each metric's aggregate and spread, and whether the set can be ranked."""
     suite, metrics = ledger.suite, {}
-    faults = [*_faults(ledger, missing)]
+    suspicions = judge(suite.protocol, ledger.findings, len(ledger.ids) + len(ledger.errors))
+    faults = [*(suspicion.message for suspicion in suspicions), *_faults(ledger, missing)]
     present = np.count_nonzero(ledger.scores == ledger.scores, axis=1).tolist()
     for name, ordered, count in zip(suite.metrics, np.sort(ledger.scores), present, strict=True):
         scores = ordered[:count].tolist()
@@ -41,8 +43,9 @@ def summarize(ledger: Ledger, missing: Sequence[str]) -> Summary:
     return Summary(
         metrics=metrics,
         coverage=math.fsum(ledger.coverage) / max(tiles, 1),
-        warnings=[*faults, *_tile_warnings(ledger)],
+        warnings=[*faults, *_tile_warnings(ledger, suspicions)],
         unranked=" ".join(faults) or None,
+        suspicions=suspicions,
     )
 
 
@@ -110,12 +113,20 @@ def _faults(ledger: Ledger, missing: Sequence[str]) -> Iterator[str]:
         yield f"The prediction leaves nothing for {listed(names)} to score in {_tiles(evading)}."
 
 
-def _tile_warnings(ledger: Ledger) -> Iterator[str]:
+def _tile_warnings(ledger: Ledger, suspicions: list[Suspicion]) -> Iterator[str]:
     """Each kind of warning once, in the words of the first tile that has it."""
+    standing = {(suspicion.side, suspicion.code) for suspicion in suspicions}
+    told = {
+        evidence.message
+        for findings in ledger.findings.values()
+        for evidence in findings.evidence
+        if (evidence.side, evidence.code) in standing
+    }
     kinds: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
     for tile, warnings in sorted(ledger.warnings):
         for text in warnings:
-            kinds[re.sub(r"[\d.,]+", "", text)].append((tile, text))
+            if text not in told:
+                kinds[re.sub(r"[\d.,]+", "", text)].append((tile, text))
     for (tile, text), *others in kinds.values():
         also = f" Likewise in {_tiles([other for other, _ in others])}." if others else ""
         yield f"Tile {tile}: {text}{also}"

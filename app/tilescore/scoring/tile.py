@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from tilescore.errors import MissingLayer, ShapeMismatch, listed
+from tilescore.results import Findings
 
 MISSING_MAGNITUDE = 1e30
 """Values this large are fill, whatever a file declares."""
@@ -46,6 +47,8 @@ class Tile:
     warnings: tuple[str, ...] = ()
     details: Mapping[str, dict[str, Any]] = field(default_factory=dict)
     """These two say what was found or done before scoring, and go into the tile's record."""
+    findings: Findings | None = None
+    """What its examination showed."""
     north: float = 0.0
     """The direction of true north at the tile's centre, in degrees clockwise from its top."""
 

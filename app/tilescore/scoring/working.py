@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import numpy as np
 
 from tilescore.scoring import alignment
-from tilescore.scoring.arrays import Array, is_whole, namespace
+from tilescore.scoring.arrays import Array, is_whole, namespace, per_tile
 from tilescore.scoring.decoding import Pair
 from tilescore.scoring.kernel import Kernel, Number, clip, f32, f64, where_valid
 
@@ -38,12 +38,13 @@ def prepare(protocol: "Protocol", pair: Pair, fit: alignment.Fit) -> Working:
     prediction, reference, shape = pair.prediction, pair.reference, pair.reference.shape
     (least, greatest, valid), xp = pair.true, namespace(reference)
     scale, shift, span = fit.scale, fit.shift, greatest - least
-    if protocol.align == "disparity":
-        prediction = alignment.depth_from_disparity(prediction, fit, protocol.max_depth)
+    if (space := protocol.fit_space) != "depth":
+        aligned = per_tile(scale) * prediction + per_tile(shift)
+        prediction = alignment.to_depth(space, aligned, protocol.max_depth)
         scale, shift = xp.ones(len(reference)), xp.zeros(len(reference))
     # A reference that itself spans more than the limit must still be predictable.
     limit = xp.maximum(span, FARTHEST_VALUE)
-    near = protocol.align != "disparity" and _is_near(pair, fit, limit)
+    near = space == "depth" and _is_near(pair, fit, limit)
     if near:
         mean, limit = least, 2 * limit
     else:

@@ -9,47 +9,64 @@ from numpy.typing import NDArray
 
 from tilescore.errors import InvalidInput
 from tilescore.rasters import Header, Raster
-from tilescore.scoring.decoding import SIDES
 
 if TYPE_CHECKING:
+    from tilescore.evaluate.decoder import Decoder
     from tilescore.scoring.protocol import Protocol
 
 
-def check_header(protocol: Protocol, tile_id: str, layer: str, header: Header) -> None:
-    """What shows without the pixels."""
-    is_side = layer in SIDES
-    is_unscaled_depth = is_side and protocol.kind == "depth" and not protocol.depth_scale
-    if is_unscaled_depth and header.picture:
+def check_header(decoder: Decoder) -> None:
+    """What a side's file shows without its pixels."""
+    protocol, header, encoding = decoder.protocol, decoder.header, decoder.encoding
+    subject = f"The {decoder.side} of tile {decoder.tile_id}"
+    needs_unit = protocol.kind == "depth" and not (encoding.scale or decoder.is_relative)
+    if needs_unit and header.picture and not decoder.scale_of_type and header.dtype != "float64":
         raise InvalidInput(
-            f"The {layer} of tile {tile_id} is a {header.picture}, whose integers are not "
-            "metres. Set `depth_scale` in the protocol (256 for KITTI, 1000 for "
-            "millimetres), or save depths as floats."
+            f"{subject} is a {header.picture}, whose integers are not metres. Set `depth_scale` in "
+            "the protocol to the stored value of one metre, as its data set states it (256 for "
+            "KITTI, 1000 for millimetres), or give its encoding a `scale`."
         )
-    if header.picture == "JPEG" and (layer == "mask" or (is_side and protocol.kind == "mask")):
+    if needs_unit and header.dtype == "uint8" and (decoder.scale_of_type or 1) < 1 / 255:
         raise InvalidInput(
-            f"The {layer} of tile {tile_id} has JPEG compression, which changes the labels around "
-            "every edge. Save it as PNG or lossless TIFF, from the original or after a threshold."
+            f"{subject} has 8 bits, which hold under a metre at a `depth_scale` of "
+            f"{protocol.depth_scale:g}. Save it with 16 bits or as floats, or give its encoding "
+            "the `scale` that it was saved with."
         )
-    if header.zero_is_hole and is_side and _is_binary(protocol):
+    if decoder.holds_labels:
+        check_labels(subject, header)
+    if header.zero_is_hole and _is_binary(protocol) and encoding.nodata != ():
         raise InvalidInput(
-            f"The {layer} of tile {tile_id} declares 0 as nodata, so no pixel could count as no. "
-            "Remove the declaration, as `gdal_translate -a_nodata none` does."
+            f"{subject} declares 0 as nodata, so no pixel could count as no. Set `nodata: []` in "
+            "its encoding, or remove the declaration, as `gdal_translate -a_nodata none` does."
         )
-    is_terrain = layer == "reference" and protocol.kind == "elevation"
-    if is_terrain and header.grid and header.grid.is_in_feet and not header.metres_per_unit:
+    is_terrain = decoder.side == "reference" and protocol.kind == "elevation"
+    has_unit = header.metres_per_unit or header.unknown_unit or encoding.scale
+    if is_terrain and header.grid and header.grid.is_in_feet and not has_unit:
         raise InvalidInput(
-            f"The reference of tile {tile_id} is on a map in feet, and does not say whether its "
-            "heights are in feet or metres. Declare it, as `gdal_edit -units ft` (or `m`) does."
+            f"{subject} is on a map in feet, and does not say whether its heights are in feet or "
+            "metres. Declare it, as `gdal_edit -units ft` (or `m`) does, or give the encoding of "
+            "each side its `scale`: 0.3048 for feet, and 1 for metres."
+        )
+
+
+def check_labels(subject: str, header: Header) -> None:
+    """What a file of classes, or of valid pixels, shows without its pixels."""
+    if header.picture == "JPEG":
+        raise InvalidInput(
+            f"{subject} has JPEG compression, which changes the labels around every edge. "
+            "Save the original as PNG or lossless TIFF."
         )
 
 
 def check_values(protocol: Protocol, tile_id: str, layer: str, raster: Raster) -> None:
     """What only the pixels or the palette show."""
-    if layer != "mask" and (layer not in SIDES or protocol.kind == "image"):
+    side = protocol.side_of(layer)
+    if layer != "mask" and (not side or protocol.kind == "image"):
         return
     is_png = raster.header.picture == "PNG"
     is_yes_or_no = layer == "mask" or _is_binary(protocol)
-    if raster.header.palette_bands == 1 and raster.palette is not None:
+    is_settled = side and protocol.encoding_of(side).has_colours
+    if raster.header.palette_bands == 1 and raster.palette is not None and not is_settled:
         greys = raster.palette[:, 0]
         if is_yes_or_no and greys[0] > greys[:2].min():
             raise InvalidInput(
@@ -63,7 +80,7 @@ def check_values(protocol: Protocol, tile_id: str, layer: str, raster: Raster) -
                 "palette or in under 8 bits, and either could be the value that is meant. Save "
                 "it as 8-bit greyscale, and keep PNG optimisers from reducing it."
             )
-    if is_png and layer in SIDES and is_yes_or_no and _is_cut_out(raster):
+    if is_png and side and is_yes_or_no and _is_cut_out(raster):
         raise InvalidInput(
             f"The {layer} of tile {tile_id} is transparent wherever it does not say yes, and "
             "transparent pixels are not scored. Save it without transparency, with 0 for no."

@@ -1,0 +1,10 @@
+"""Suspicions: evidence that files mean something other than how they were read.
+
+Each tile is examined on its own, and `judge` weighs what a whole run's tiles showed. Nothing is
+ever repaired, so the scores are those of the files as they were read.
+"""
+
+from tilescore.scoring.suspicions.examination import Origin, examine, examine_reference
+from tilescore.scoring.suspicions.judgement import judge
+
+__all__ = ["Origin", "examine", "examine_reference", "judge"]

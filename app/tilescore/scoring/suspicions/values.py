@@ -1,0 +1,262 @@
+"""Values that mean something else: inverted, in another unit or range, or in other bands."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tilescore.results import Evidence, Needs
+from tilescore.scoring.arrays import Array
+from tilescore.scoring.decoding import data_range
+from tilescore.scoring.suspicions.lattice import (
+    LEAST_POINTS,
+    SIGNIFICANT,
+    Sample,
+    correlation,
+    significance,
+)
+from tilescore.scoring.tile import Tile
+
+if TYPE_CHECKING:
+    from tilescore.scoring.protocol import Protocol
+
+LARGE_FACTOR = 2.75
+"""Under the 3.28 feet of a metre, and over what a poor model misjudges a whole data set by."""
+HUGE_FACTOR = 8.0
+LARGE_OFFSET = 10_000
+"""Metres. No geoid departs this far from its ellipsoid."""
+_FOOT = 0.3048
+_USUAL_RANGES = ((0, 1), (-1, 1), (-0.5, 0.5), (0, 255), (0, 1023), (0, 4095), (0, 65535))
+
+Units = tuple[float, float]
+"""The scale and the offset with which stored values were decoded."""
+
+
+def misread_values(
+    protocol: "Protocol", tile: Tile, sample: Sample, units: Units
+) -> Iterator[Evidence]:
+    """Evidence from how a prediction's values follow its reference's."""
+    predicted, true = sample.pairs()
+    if len(true) < LEAST_POINTS:
+        return
+    line = _Line(predicted, true)
+    if line.correlation < -0.5:
+        yield from _inverted(protocol, tile)
+    if protocol.align in ("none", "shift"):
+        white = data_range(protocol, tile.layers["reference"].dtype)
+        if protocol.kind == "image" and white:
+            yield from _other_range(protocol, tile, sample, white, units)
+        else:
+            yield from _other_unit(protocol, tile, line)
+    if protocol.kind == "image" and len(sample.reference_bands) > 1:
+        yield from _other_bands(protocol, tile, sample)
+
+
+class _Line:
+    """The least-squares line that gives the prediction from the reference."""
+
+    def __init__(self, predicted: Array, true: Array) -> None:
+        self.predicted_mean, self.true_mean = predicted.sum() / len(true), true.sum() / len(true)
+        predicted, true = predicted - self.predicted_mean, true - self.true_mean
+        self.spread = np.sqrt(true @ true / len(true))
+        self.slope = (predicted @ true) / (true @ true)
+        self.correlation = self.slope * np.sqrt((true @ true) / (predicted @ predicted))
+
+
+def _is_related(protocol: "Protocol", tile: Tile) -> bool:
+    sample = Sample.close(protocol, tile)
+    return significance(sample.prediction, sample.reference) > SIGNIFICANT
+
+
+def _inverted(protocol: "Protocol", tile: Tile) -> Iterator[Evidence]:
+    sample = Sample.close(protocol, tile)
+    opposites = {"inverted": -sample.reference}
+    if protocol.kind == "depth":
+        depth = sample.reference_bands[0]
+        opposites["disparity"] = depth if protocol.fit_space == "disparity" else 1 / depth
+    match, code = max((correlation(sample.prediction, own), k) for k, own in opposites.items())
+    if match < 0.6:
+        return
+    # A tile that is mostly a wrong tilt correlates as badly, so its detail must be opposite too.
+    beyond_chance = significance(sample.prediction, opposites[code])
+    unturned = significance(sample.prediction, sample.reference)
+    if unturned > SIGNIFICANT or (beyond_chance < SIGNIFICANT and match < 0.8):
+        return
+    needs: Needs = "some" if beyond_chance > SIGNIFICANT else "nearly_all"
+    if protocol.kind != "depth":
+        remedy = {"image": "a `range` from white to black"}.get(protocol.kind, "a negative `scale`")
+        message = "The prediction looks upside down: it is low where the reference is high. "
+        message += f"If it is stored inverted, give its encoding {remedy}."
+        yield Evidence(code="inverted", message=message, needs=needs)
+        return
+    # Over a narrow range, nothing tells the inverse of depth from its negative.
+    read_as, other = (
+        ("disparity", "depth") if protocol.fit_space == "disparity" else ("depth", "disparity")
+    )
+    message = (
+        f"The prediction is read as {read_as}, but looks upside down, like {other}. Set "
+        f"`quantity: {other}` in its encoding if that is what the model gives, or a negative "
+        f"`scale` if it is {read_as} that was negated."
+    )
+    yield Evidence(
+        code="disparity" if code == "disparity" else "inverted", message=message, needs=needs
+    )
+
+
+def _other_unit(protocol: "Protocol", tile: Tile, line: _Line) -> Iterator[Evidence]:
+    bias = line.predicted_mean - line.true_mean
+    # A damped relief about the right mean is a poor model, and only means can tell it from a unit.
+    has_level = protocol.align == "none" and abs(line.true_mean) > line.spread
+    factor = line.predicted_mean / line.true_mean if has_level else line.slope
+    if has_level and not 1 / 3 < line.slope / factor < 3:
+        if protocol.kind == "depth" and factor > 0 and _size(factor) > 30:
+            yield _factor_evidence(protocol, factor, "some")
+            return
+        if 1 / 2 < line.slope < 2 and abs(bias) > LARGE_OFFSET and line.correlation > 0.8:
+            yield Evidence(
+                code="offset",
+                message=f"The prediction lies {abs(bias):,.0f} m from the reference, as a radius "
+                "does from a height. Set the `offset` in the encoding of the side that has it.",
+            )
+            return
+        is_large = _size(line.slope) > HUGE_FACTOR and abs(bias) > line.spread
+        factor = line.slope
+    elif has_level or factor > 1:
+        is_large = _size(factor) > LARGE_FACTOR
+    else:
+        is_feet = abs(factor / _FOOT - 1) < 0.03 and line.correlation > 0.98
+        is_large = is_feet or _size(factor) > HUGE_FACTOR
+    if is_large and factor > 0 and line.correlation > 0.5:
+        is_certain = (protocol.kind == "depth" and _size(factor) > 30) or _is_related(
+            protocol, tile
+        )
+        needs: Needs = "some" if _size(factor) > HUGE_FACTOR else "most"
+        yield _factor_evidence(protocol, factor, needs if is_certain else "nearly_all")
+
+
+def _size(factor: float) -> float:
+    """How many times too large or too small."""
+    return float(np.exp(abs(np.log(abs(factor)))))
+
+
+def _factor_evidence(protocol: "Protocol", factor: float, needs: Needs) -> Evidence:
+    size, how = float(f"{_size(factor):.3g}"), "large" if factor > 1 else "small"
+    integers = ", or `depth_scale` for integers" * (protocol.kind == "depth")
+    return Evidence(
+        code="scale",
+        message=f"The prediction looks about {size:,g} times too {how}. "
+        "Check the units of both sides, and give the one that is wrong the `scale` of its unit in "
+        f"its encoding{integers}. A model that predicts relative values needs an `align`.",
+        needs=needs,
+    )
+
+
+def _other_range(
+    protocol: "Protocol", tile: Tile, sample: Sample, white: float, units: Units
+) -> Iterator[Evidence]:
+    scored = ~np.isnan(sample.prediction_bands + sample.reference_bands)
+    predicted, true = sample.prediction_bands[scored], sample.reference_bands[scored]
+    line, peak = _Line(predicted, true), abs(predicted).max()
+    # The stored values that the line gives to the reference's black and white.
+    black = line.predicted_mean - line.slope * line.true_mean
+    ends = [(end - units[1]) / units[0] for end in (black, black + line.slope * white)]
+    usual = [r for r in _USUAL_RANGES if max(map(abs, np.subtract(ends, r))) < (r[1] - r[0]) / 12]
+    needs: Needs = "some"
+    if not (
+        (0 < peak < white / 100 and line.true_mean > max(white / 16, 20 * peak))
+        or line.predicted_mean > 4 * max(white, line.true_mean)
+    ):
+        # Blur and haze flatten an image too, but leave its mean about where it was.
+        is_gain = _size(line.slope) > LARGE_FACTOR and (
+            _size(line.predicted_mean / line.true_mean) > LARGE_FACTOR
+        )
+        is_usual = usual and usual[0][1] <= 1 and _size(line.slope) > 1.7 and line.correlation > 0.9
+        if not (line.correlation > 0.5 and (is_gain or is_usual)):
+            return
+        if not _is_related(protocol, tile):
+            needs = "nearly_all"
+        elif _size(line.slope) < HUGE_FACTOR:
+            needs = "most"
+    example = f", which here looks like [{usual[0][0]}, {usual[0][1]}]" if usual else ""
+    stored = sorted(
+        (float(end) - units[1]) / units[0] for end in (predicted.min(), predicted.max())
+    )
+    yield Evidence(
+        code="range",
+        message=f"The prediction's values, from {stored[0]:.4g} to {stored[1]:.4g}, look on "
+        f"another scale than the reference's data range of {white:g}. Give its stored black and "
+        f"white as `range` in its encoding{example}.",
+        needs=needs,
+    )
+
+
+def _other_bands(protocol: "Protocol", tile: Tile, sample: Sample) -> Iterator[Evidence]:
+    if _best_order(*_bands(sample), protocol.align == "none") is None:
+        return
+    predicted, true = _bands(sample := Sample.close(protocol, tile))
+    if (order := _best_order(predicted, true, protocol.align == "none")) is None:
+        return
+    # A colour cast can imitate a swap in the bands' levels, but not in each band's own pattern.
+    unexplained = 1 - np.corrcoef(predicted, true)[: len(true), len(true) :].clip(0) ** 2
+    moved = np.flatnonzero(order != np.arange(len(order)))
+    if not unexplained[moved, order[moved]].sum() < 0.9 * unexplained[moved, moved].sum() - 1e-6:
+        return
+    # The sample's bands are already in the order that the encoding gives.
+    stored = order[protocol.encoding.band_order(len(order))]
+    bands = "".join("rgb"[n] for n in stored) if len(order) == 3 else str((stored + 1).tolist())
+    related = significance(sample.prediction, sample.reference) > SIGNIFICANT
+    yield Evidence(
+        code="bands",
+        message="The prediction's bands match the reference's in another order. "
+        f"Set `bands: {bands}` in its encoding.",
+        needs="some" if related else "nearly_all",
+    )
+
+
+def _bands(sample: Sample) -> tuple[Array, Array]:
+    """Each side as [bands, points], where every band of both has a value."""
+    scored = ~np.isnan(sample.prediction + sample.reference)
+    return sample.prediction_bands[:, scored], sample.reference_bands[:, scored]
+
+
+def _best_order(predicted: Array, true: Array, is_absolute: bool) -> Array | None:
+    """The reference's band that each of the prediction's matches, if that halves the error."""
+    if not is_absolute:
+        predicted, true = ((side - side.mean()) / side.std() for side in (predicted, true))
+    powers = [np.einsum("ij,ij->i", side, side) for side in (predicted, true)]
+    errors = powers[0][:, None] + powers[1] - 2 * predicted @ true.T
+    enough = errors.trace() / 2 - 1e-9 * powers[1].sum()
+    if not errors.min(axis=1).sum() < enough:
+        return None
+    from scipy.optimize import linear_sum_assignment
+
+    bands, order = linear_sum_assignment(errors)
+    return order if errors[bands, order].sum() < enough else None
+
+
+def reference_range(protocol: "Protocol", tile: Tile, bands: Array) -> Iterator[Evidence]:
+    """Evidence that a reference image does not run from 0 to the protocol's data range."""
+    stored = tile.layers["reference"].dtype
+    white = data_range(protocol, stored)
+    if not white or (stored == np.uint8 and white == 255):
+        return
+    if (values := bands[~np.isnan(bands)]).size < LEAST_POINTS:
+        return
+    needs: Needs = "some"
+    if protocol.needs_black and np.count_nonzero(values < -white / 10) > values.size / 50:
+        fault = "far below black, which is taken to be 0"
+    elif values.mean() > 4 * white:
+        fault = f"far above the data range of {white:g}"
+    elif white >= 255 and 0 < values.max() <= (1.5 if stored.kind == "f" else 0):
+        fault, needs = f"that stay under 1.5, in a data range of {white:g}", "most"
+    elif stored == np.uint8 and white > 1000:
+        fault = f"of 8 bits, in a data range of {white:g}"
+    else:
+        return
+    yield Evidence(
+        code="range",
+        side="reference",
+        message=f"The reference has values {fault}. Correct `data_range`, and if black is not 0, "
+        "give the stored black and white as `range` in `reference_encoding`, such as [-1, 1].",
+        needs=needs,
+    )
