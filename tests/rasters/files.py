@@ -8,6 +8,10 @@ import numpy as np
 import rasterio
 from rasterio.errors import NotGeoreferencedWarning
 
+from tilescore.rasters import SceneFile, Window, portable, read_header, read_raster, to_bytes
+from tilescore.rasters.scenes import SceneFiles
+from tilescore.rasters.writing import portable_scene
+
 UTM = {"crs": "EPSG:32633", "transform": rasterio.Affine(2, 0, 500_000, 0, -2, 4_000_000)}
 
 
@@ -48,3 +52,34 @@ def noise(*shape, dtype="float32", seed=0):
 def plain(values):
     """As float64, with NaN for every hole."""
     return np.ma.filled(values.astype(float), np.nan)
+
+
+def every_reading(path):
+    """A file as it is read here, uploaded, uploaded once decoded, and uploaded as a scene."""
+    local = read_raster(path)
+    assert read_header(path) == local.header
+    scene = portable_scene(path, path.with_name("converted-scene.tif"))
+    with SceneFiles() as files:
+        sealed = files.open(SceneFile(scene, sealed=True))
+        whole = sealed.window(Window(0, 0, *sealed.header.shape[1:]))
+    return [local, read_raster(portable(path)), read_raster(to_bytes(local)), whole]
+
+
+def pds3(path, values, **keywords):
+    """A detached label beside little-endian values."""
+    values.tofile(path.with_suffix(".IMG"))
+    sample_type = {"f": "PC_REAL", "i": "LSB_INTEGER", "u": "LSB_UNSIGNED_INTEGER"}
+    image = {
+        "LINES": len(values),
+        "LINE_SAMPLES": len(values[0]),
+        "SAMPLE_TYPE": sample_type[values.dtype.kind],
+        "SAMPLE_BITS": 8 * values.itemsize,
+        **keywords,
+    }
+    path.write_text(
+        f"PDS_VERSION_ID = PDS3\nRECORD_TYPE = FIXED_LENGTH\nRECORD_BYTES = {values[0].nbytes}\n"
+        f'^IMAGE = "{path.stem}.IMG"\nOBJECT = IMAGE\n'
+        + "".join(f"  {key} = {value}\n" for key, value in image.items())
+        + "END_OBJECT = IMAGE\nEND\n"
+    )
+    return path

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from tests.rasters.files import noise, npy, npz, plain
 from tilescore.errors import NotARaster, TooLarge
-from tilescore.rasters import from_array, read_header, read_raster
+from tilescore.rasters import Window, from_array, read_header, read_raster, to_bytes
 
 RGB = noise(3, 20, 30)
 TYPES = ["<f2", ">f2", "<f4", ">f4", ">f8", "g", "u1", "i1", ">u2", "<i2", ">i4", "<u8", "?"]
@@ -154,3 +154,45 @@ def test_arrays_and_npy_never_load_gdal(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "a.npy"])
 
     assert printed.strip() == b"False"
+
+
+@pytest.mark.parametrize(
+    ("shape", "bands_last"),
+    [
+        ((20, 16), None),
+        ((24, 20, 16), True),
+        ((3, 20, 16), False),
+        ((20, 16, 1), True),
+        ((1, 24, 20, 16), False),
+        ((1, 150, 40, 30), False),
+        ((1, 8, 6, 3), True),
+        ((1, 40, 50, 6), True),
+        ((1, 32, 32, 13), True),
+    ],
+)
+def test_the_guess_of_the_band_axis_is_recorded(shape, bands_last):
+    values = noise(*shape)
+
+    assert from_array(values).header.bands_last == bands_last
+    assert read_header(npy(values)).bands_last == bands_last
+    assert read_raster(npz(a=values)).header.bands_last == bands_last
+
+
+@given(
+    st.lists(st.sampled_from([1, 3, 5, 18, 24]), min_size=3, max_size=3),
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from(["as guessed", "other layout", "cut"]),
+)
+def test_an_upload_has_the_layout_that_the_array_had(shape, is_batch, has_holes, change):
+    values = noise(*[1] * is_batch, *shape, dtype="uint8")
+    raster = from_array(np.ma.masked_less(values, 30) if has_holes else values)
+    if change == "other layout":
+        raster = raster.other_layout()
+    elif change == "cut":
+        raster = raster.window(Window(0, 0, *(min(n, 4) for n in raster.header.shape[1:])))
+
+    uploaded = read_raster(to_bytes(raster))
+
+    assert_array_equal(plain(uploaded.values), plain(raster.values), strict=True)
+    assert change == "cut" or uploaded.header.bands_last == raster.header.bands_last

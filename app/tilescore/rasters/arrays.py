@@ -60,7 +60,26 @@ def from_array(array: Any) -> Raster:
     values = _bands_first(values, shape, bands_last).astype(dtype, copy=False)
     if isinstance(values, np.ma.MaskedArray) and dtype.kind == "f":
         values = values.filled(np.nan)
-    return Raster(values, _header(shape, dtype, "array"))
+    return Raster(values, _header(shape, dtype, "array", bands_last))
+
+
+def array_header(shape: tuple[int, ...], dtype: np.dtype[Any], kind: str) -> Header:
+    """The header of an array that is stored with this shape and type."""
+    arranged, bands_last = _arrangement(shape)
+    return _header(arranged, decoded_type(dtype), kind, bands_last)
+
+
+def to_array(raster: Raster) -> NDArray[Any] | None:
+    """An array that reads back as this raster, with the axes that it came with, if there is one."""
+    values, (bands, rows, columns) = np.ma.getdata(raster.values), raster.header.shape
+    bands_last = raster.header.bands_last
+    if bands_last is None and bands == 1:
+        return np.asarray(values[0])
+    values = values.transpose(1, 2, 0) if bands_last else values
+    for array in values, values[None]:
+        if _arrangement(array.shape) == ((bands, rows, columns), bool(bands_last)):
+            return np.asarray(array)
+    return None
 
 
 def read_header(source: AnySource, kind: str) -> Header:
@@ -85,12 +104,6 @@ def read_window(source: SceneFile, kind: str, window: Window) -> Raster:
     return Raster(with_holes(values, undeclared_fill(values)), header)
 
 
-def seems_bands_last(shape: tuple[int, ...]) -> bool:
-    """Whether the last of three axes is the shortest, or the other two make a square tile."""
-    first, middle, last = shape
-    return last < min(first, middle) or (first == middle != last and first > 16)
-
-
 def _joined(bands: dict[str, Raster], kind: str) -> Raster:
     """Named bands as one raster. A single one needs no name."""
     if not bands or "" in bands:
@@ -102,14 +115,17 @@ def _joined(bands: dict[str, Raster], kind: str) -> Raster:
 
 
 @lru_cache(maxsize=256)
-def _header(shape: tuple[int, int, int], dtype: np.dtype[Any], kind: str) -> Header:
-    return Header(shape=shape, dtype=dtype.name, format=kind)
+def _header(
+    shape: tuple[int, int, int], dtype: np.dtype[Any], kind: str, bands_last: bool | None = None
+) -> Header:
+    guess = None if kind == "PFM" else bands_last
+    return Header(shape=shape, dtype=dtype.name, format=kind, bands_last=guess)
 
 
 def _arrangement(
     shape: tuple[int, ...], bands_last: bool | None = None
-) -> tuple[tuple[int, int, int], bool]:
-    """Bands, rows and columns of an array, and whether its bands are its last axis."""
+) -> tuple[tuple[int, int, int], bool | None]:
+    """Bands, rows and columns of an array, and whether its bands, if it has any, are last."""
     axes = shape[1:] if len(shape) == 4 and shape[0] == 1 else shape
     if len(axes) not in (2, 3) or min(axes) <= 0:
         raise NotARaster(
@@ -117,14 +133,19 @@ def _arrangement(
             "Give [rows, columns], [bands, rows, columns] or [rows, columns, bands]."
         )
     if len(axes) == 2:
-        return (1, axes[0], axes[1]), False
+        return (1, axes[0], axes[1]), None
     first, middle, last = axes
     if bands_last is None:
-        bands_last = seems_bands_last(axes)
+        is_square = first == middle != last and first > 16
+        # A batch is bands first, as PyTorch has it, unless its last axis is far the shortest.
+        is_short = len(shape) == 3 or last <= 4 or 4 * last <= min(first, middle)
+        bands_last = is_square or (last < min(first, middle) and is_short)
     return ((last, first, middle) if bands_last else (first, middle, last)), bands_last
 
 
-def _bands_first(values: NDArray[Any], shape: tuple[int, ...], bands_last: bool) -> NDArray[Any]:
+def _bands_first(
+    values: NDArray[Any], shape: tuple[int, ...], bands_last: bool | None
+) -> NDArray[Any]:
     if bands_last:
         return values.reshape(*shape[1:], shape[0]).transpose(2, 0, 1)
     return values.reshape(shape)
@@ -177,7 +198,7 @@ def _read_array(
     if size < stored.end:
         raise damaged(kind, f"it has {size:,} of {stored.end:,} bytes")
     if not pixels:
-        return Raster(_NO_VALUES, _header(shape, dtype, kind))
+        return Raster(_NO_VALUES, _header(shape, dtype, kind, bands_last))
     file.seek(0)
     data = source if bare and isinstance(source, bytes) else file.read(stored.end)
     values = np.frombuffer(data, stored.dtype, math.prod(shape), stored.offset)
@@ -185,10 +206,10 @@ def _read_array(
     values = np.require(values, requirements="A")
     if (fill := undeclared_fill(values)) is not None:
         values = with_holes(values.copy(), fill)
-    return Raster(values, _header(shape, dtype, kind))
+    return Raster(values, _header(shape, dtype, kind, bands_last))
 
 
-def _layout(file: IO[bytes], kind: str) -> tuple[_Stored, tuple[int, int, int], bool]:
+def _layout(file: IO[bytes], kind: str) -> tuple[_Stored, tuple[int, int, int], bool | None]:
     file.seek(0)
     head = file.read(_HEAD_BYTES)
     stored = _pfm_header(head) if kind == "PFM" else _npy_header(head)
@@ -197,7 +218,7 @@ def _layout(file: IO[bytes], kind: str) -> tuple[_Stored, tuple[int, int, int], 
 
 
 def _arranged(
-    flat: NDArray[Any], stored: _Stored, kind: str, shape: tuple[int, ...], bands_last: bool
+    flat: NDArray[Any], stored: _Stored, kind: str, shape: tuple[int, ...], bands_last: bool | None
 ) -> NDArray[Any]:
     values = flat.reshape(stored.shape, order="F" if stored.fortran else "C")
     # PFM's rows run from the bottom up.

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyproj
 import rasterio
-from pyproj.crs import Datum
+from pyproj.crs import Datum  # type: ignore[attr-defined]
 from pyproj.exceptions import CRSError, ProjError
 from rasterio.crs import CRS
 
@@ -64,11 +64,12 @@ def third_axis(wkt: str) -> tuple[Vertical, float] | None:
         return None
     axis, crs = crs.axis_info[2], _unbound(crs)
     part = _unbound(crs.sub_crs_list[-1]) if crs.is_compound else crs
-    datum = part.datum.name if part.datum else ""
     name = part.name if crs.is_compound else f"ellipsoidal height on {part.name}"
-    key = _key(datum) if crs.is_compound else f"ellipsoid {_key(datum)}"
-    is_named = _key(datum) not in _UNNAMED
-    vertical = Vertical(name=name, datum=key if is_named else None, down=axis.direction == "down")
+    datum = _key(part.datum.name) if part.datum else ""
+    if crs.is_compound and datum in _UNNAMED:
+        datum = _vertical_datum_in(name)
+    key = None if datum in _UNNAMED else datum if crs.is_compound else f"ellipsoid {datum}"
+    vertical = Vertical(name=name, datum=key, down=axis.direction == "down")
     return vertical, axis.unit_conversion_factor
 
 
@@ -88,6 +89,17 @@ def _parsed(wkt: str) -> pyproj.CRS | None:
 
 def _unbound(crs: pyproj.CRS) -> pyproj.CRS:
     return crs.source_crs if crs.is_bound and crs.source_crs else crs
+
+
+def _vertical_datum_in(name: str) -> str:
+    """GeoTIFF keeps only the name of a vertical CRS that has no code, such as "NAVD88 (feet)"."""
+    word = re.split(r"[\s_]", name)[0]
+    try:
+        crs = pyproj.CRS.from_user_input(f"{word} height") if word.isalnum() else None
+    except CRSError:
+        crs = None
+    is_registered = crs is not None and _key(crs.name) == _key(f"{word} height")
+    return _key(crs.datum.name if is_registered and crs and crs.datum else name)
 
 
 def _registered_datum(wkt: str) -> str | None:

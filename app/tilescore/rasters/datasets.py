@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from pydantic import ValidationError
 from rasterio.enums import ColorInterp, MaskFlags
 
 from tilescore.errors import NotARaster, TooLarge, listed
+from tilescore.rasters import carried, exif, labels, netcdf
 from tilescore.rasters.gdal import Dataset, opened
-from tilescore.rasters.grid import Grid, Window
+from tilescore.rasters.grid import Grid, Window, third_axis
+from tilescore.rasters.nodata import Declarations, is_nodata
 from tilescore.rasters.raster import (
     AnySource,
     Header,
@@ -25,6 +28,7 @@ from tilescore.rasters.raster import (
     undeclared_fill,
     with_holes,
 )
+from tilescore.rasters.units import Unit, parse_unit, rounded_unit
 
 Palette = NDArray[np.uint8] | None
 
@@ -36,17 +40,6 @@ _BLOCK_ALLOWANCE = 2**24
 
 # PROJ opens such files when it transforms a point. Its own are named without a folder.
 _FILE_IN_CRS = re.compile(r'(?i)(grids|init|file|model)\s*["=\[][^\]]{0,999}[/\\]')
-
-METRES = {
-    **dict.fromkeys(("m", "metre", "metres", "meter", "meters"), 1.0),
-    **dict.fromkeys(("km", "kilometre", "kilometres", "kilometer", "kilometers"), 1000.0),
-    **dict.fromkeys(("dm", "decimetre", "decimetres", "decimeter", "decimeters"), 0.1),
-    **dict.fromkeys(("cm", "centimetre", "centimetres", "centimeter", "centimeters"), 0.01),
-    **dict.fromkeys(("mm", "millimetre", "millimetres", "millimeter", "millimeters"), 0.001),
-    **dict.fromkeys(("ft", "foot", "feet", "international foot"), 0.3048),
-    **dict.fromkeys(("us-ft", "us survey foot", "us survey feet", "ftus", "foot us"), 1200 / 3937),
-}
-"""Units of length by name, each one's symbol first."""
 
 
 def read_header(source: Source, kind: str | None) -> Header:
@@ -81,6 +74,7 @@ def decode(
         stored[bands:] == 0 if bands < dataset.count else None,
         _masked(dataset, bands, part),
         _nodata(dataset, stored[:bands], palette),
+        _declared(dataset).holes(stored[:bands]),
     ):
         if found is not None:
             holes = found if holes is None else holes | found
@@ -117,20 +111,55 @@ def _header(dataset: Dataset, source: AnySource, kind: str | None, palette: Pale
         _check_pointer(dataset)
     grey = palette is not None and bool((palette[:, :3] == palette[:, :1]).all())
     scaled = _is_scaled(dataset)
-    wkt, unit = dataset.crs_and_unit()
+    wkt, units = dataset.crs_and_units()
     if wkt and is_sealed(source) and _FILE_IN_CRS.search(wkt):
         raise NotARaster("The file's CRS points at another file. Save it with a standard CRS.")
-    return Header(
+    unit, grid = _unit(dataset, units, wkt), _grid(dataset, wkt)
+    nodata = None if scaled or kind == "PNG" else _shared_nodata(dataset)
+    header = Header(
         shape=(dataset.count - _has_alpha(dataset, kind), dataset.height, dataset.width),
         dtype="float64" if scaled else dtype.name,
         format=kind or dataset.driver,
-        grid=_grid(dataset, wkt),
+        grid=grid.counting(down=True) if grid and unit.down else grid,
         palette_bands=0 if palette is None else 1 if grey else 3,
-        metres_per_unit=METRES.get(unit.strip().lower().replace("_", " ")),
-        zero_is_hole=kind != "PNG" and not scaled and set(dataset.nodatavals) == {0},
+        metres_per_unit=unit.metres,
+        unknown_unit=unit.unknown,
+        nodata=nodata,
+        zero_is_hole=nodata == 0,
+        orientation=exif.orientation(dataset, source),
         picture=_picture(dataset, kind),
         resampled=_resampled(dataset) if kind == "GeoTIFF" else None,
     )
+    return carried.restored(
+        header, dataset.get_tag_item(carried.TAG) if kind == "GeoTIFF" else None
+    )
+
+
+def _declared(dataset: Dataset) -> Declarations:
+    if dataset.declared is None:
+        dataset.declared = (netcdf if dataset.driver == "netCDF" else labels).declarations(dataset)
+    return dataset.declared
+
+
+def _unit(dataset: Dataset, names: tuple[str, ...], wkt: str | None) -> Unit:
+    """That of the bands, or else of the label, the metadata or the CRS's third axis."""
+    if len(units := {unit for unit in map(parse_unit, names) if any(unit)}) > 1:
+        return Unit(unknown=listed(names))
+    if units:
+        return units.pop()
+    if any(unit := parse_unit(_declared(dataset).unit)):
+        return unit
+    # Where xarray and rasterio's users put it. GDAL ignores the key's case.
+    for band, key in product((1, 0), ("units", "unit")):
+        if (name := dataset.get_tag_item(key, bidx=band)) and any(unit := parse_unit(name)):
+            return unit
+    return Unit(rounded_unit(axis[1])) if (axis := third_axis(wkt)) else Unit()
+
+
+def _shared_nodata(dataset: Dataset) -> float | None:
+    first, *others = _declared(dataset).nodata or dataset.nodatavals
+    is_shared = first is not None and math.isfinite(first) and all(n == first for n in others)
+    return first if is_shared else None
 
 
 def _picture(dataset: Dataset, kind: str | None) -> str | None:
@@ -177,7 +206,8 @@ def _grid(dataset: Dataset, wkt: str | None) -> Grid | None:
     # GDAL reports the identity for a file with no georeferencing.
     if transform.is_identity or transform.is_degenerate or not all(map(math.isfinite, transform)):
         return None
-    return Grid(transform=tuple(transform)[:6], crs=wkt)
+    grid = Grid(transform=tuple(transform)[:6], crs=wkt)
+    return netcdf.completed(dataset, grid) if dataset.driver == "netCDF" else grid
 
 
 def _is_scaled(dataset: Dataset) -> bool:
@@ -222,13 +252,16 @@ def _masked(dataset: Dataset, bands: int, window: object) -> NDArray[np.bool_] |
     flags = set(dataset.mask_flag_enums[0])
     if flags == {MaskFlags.nodata} or flags & {MaskFlags.all_valid, MaskFlags.alpha}:
         return None
+    if dataset.driver == "PDS4" and _declared(dataset).special:
+        return None  # GDAL's mask is of the same constants, but takes hexadecimal ones for 0.
     indexes = [1] if MaskFlags.per_dataset in flags else list(range(1, bands + 1))
     return np.asarray(dataset.read_masks(indexes, window=window) == 0)
 
 
 def _nodata(dataset: Dataset, stored: NDArray[Any], palette: Palette) -> NDArray[np.bool_] | None:
     """Holes by value. GDAL's own mask forgets them when there is an internal mask too."""
-    if all(nodata is None for nodata in dataset.nodatavals):
+    declared = _declared(dataset).nodata or dataset.nodatavals
+    if all(nodata is None for nodata in declared):
         return None
     if {MaskFlags.nodata, MaskFlags.per_dataset} <= set(dataset.mask_flag_enums[0]):
         return None  # one transparent colour: a pixel is a hole only when all its bands match
@@ -237,11 +270,7 @@ def _nodata(dataset: Dataset, stored: NDArray[Any], palette: Palette) -> NDArray
         if dataset.nodata in transparent:
             return None  # a class that is drawn transparent, often the background, is still a class
     holes = np.zeros(stored.shape, bool)
-    for band, nodata, out in zip(stored, dataset.nodatavals, holes, strict=False):
-        if nodata is None:
-            continue
-        # A Python number takes the band's type: 0.1 then equals float32's 0.1.
-        value = int(nodata) if band.dtype.kind != "f" and nodata % 1 == 0 else float(nodata)
-        with np.errstate(over="ignore"):
-            np.equal(band, value, out=out)
+    for band, nodata, out in zip(stored, declared, holes, strict=False):
+        if nodata is not None:
+            out[:] = is_nodata(band, nodata)
     return holes

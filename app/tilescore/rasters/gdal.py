@@ -14,6 +14,7 @@ from rasterio.io import DatasetReader, MemoryFile
 
 from tilescore.errors import NotARaster
 from tilescore.rasters import tiff
+from tilescore.rasters.nodata import Declarations
 from tilescore.rasters.raster import AnySource, content, damaged, is_sealed
 
 DRIVERS = {"GeoTIFF": "GTiff", "PNG": "PNG", "JPEG": "JPEG"}
@@ -31,23 +32,27 @@ _LOCAL = {**_STRICT, "GDAL_DISABLE_READDIR_ON_OPEN": "YES", "GDAL_PAM_ENABLED": 
 # A forked process inherits GDAL's pool without its threads, and would wait for them for ever.
 _IN_A_CHILD = {"GDAL_NUM_THREADS": "1", "VRT_NUM_THREADS": "1"}
 
-_known_crs: dict[bytes, tuple[str | None, str]] = {}
+_known_crs: dict[bytes, tuple[str | None, tuple[str, ...]]] = {}
 
 
 class Dataset(DatasetReader):  # type: ignore[misc]
     """A dataset that parses its CRS only when it is new: that costs more than decoding a tile."""
 
     crs_key: bytes | None = None
+    orientation = 1
+    """Of a TIFF."""
+    declared: Declarations | None = None
+    """Kept here once they are parsed, for the next window."""
 
     def read_crs(self) -> None:
-        """Called by rasterio while opening; `crs_and_unit` does the work instead."""
+        """Called by rasterio while opening; `crs_and_units` does the work instead."""
 
-    def crs_and_unit(self) -> tuple[str | None, str]:
-        """The CRS as WKT, and the name of the values' unit, which GDAL may take from it."""
+    def crs_and_units(self) -> tuple[str | None, tuple[str, ...]]:
+        """The CRS as WKT, and the names of the bands' units, which GDAL may take from it."""
         if self.crs_key and (known := _known_crs.get(self.crs_key)):
             return known
         crs = super().read_crs()
-        found = crs.to_wkt() if crs else None, self.units[0] or ""
+        found = crs.to_wkt() if crs else None, tuple(dict.fromkeys(filter(None, self.units)))
         if self.crs_key:
             if len(_known_crs) >= 256:
                 _known_crs.clear()
@@ -83,13 +88,13 @@ def guarded(source: AnySource, kind: str | None, name: str) -> Iterator[None]:
 
 def open_dataset(source: AnySource, kind: str | None, name: str) -> Dataset:
     """A file of format `kind`, or of any that GDAL knows if that is None."""
-    crs_key = tiff.inspect(source) if kind == "GeoTIFF" else None
+    crs_key, orientation = tiff.inspect(source) if kind == "GeoTIFF" else (None, 1)
     if crs_key and not is_sealed(source) and _has_crs_sidecar(name):
         crs_key = None
     # A TIFF can name any other file as its overviews.
     pinned = {"driver": DRIVERS[kind], "OVERVIEW_LEVEL": "NONE"} if kind else None
     dataset = Dataset(name, **pinned) if pinned else _any_format(name)
-    dataset.crs_key = crs_key
+    dataset.crs_key, dataset.orientation = crs_key, orientation
     return dataset
 
 
@@ -104,9 +109,14 @@ def _any_format(name: str) -> Dataset:
     labels = (Path(name).with_suffix(suffix) for suffix in (".lbl", ".LBL", ".xml"))
     for candidate in (name, *(str(label) for label in labels if label.is_file())):
         try:
-            return Dataset(candidate)
+            dataset = Dataset(candidate)
         except RasterioIOError:
             continue
+        if dataset.driver != "netCDF":
+            return dataset
+        # GDAL would compare packed values with a range that is in unpacked units.
+        dataset.close()
+        return Dataset(candidate, driver="netCDF", HONOUR_VALID_RANGE="NO")
     raise NotARaster(
         "This is not a raster in any format that GDAL reads, or its label or data file is "
         "missing. Save it as GeoTIFF, NPY or PNG."

@@ -119,6 +119,15 @@ class Grid(BaseModel):
             return self
         return self.model_copy(update={"vertical": vertical})
 
+    def counting(self, down: bool) -> "Grid":
+        """The same grid for values that the file says grow downward, or upward."""
+        known = self.vertical_reference
+        if known and known.down == down:
+            return self
+        name = f"positive {'down' if down else 'up'}" + (f" from {known.name}" if known else "")
+        datum = known.datum if known else None
+        return self.with_vertical(Vertical(name=name, datum=datum, down=down))
+
     def vertical_mismatch(self, other: "Grid") -> tuple[str, str] | None:
         """The names of both vertical references, if they differ in datum or in direction."""
         first, second = self.vertical_reference, other.vertical_reference

@@ -94,7 +94,9 @@ class Header(BaseModel):
     def window(self, window: Window) -> "Header":
         """The header of a part of the raster, or of a larger one that it is part of."""
         grid = self.grid and self.grid.window(window)
-        return self.model_copy(update={"shape": (self.shape[0], *window.size), "grid": grid})
+        shape = self.shape[0], *window.size
+        # Cutting settles which axes are the rows and columns.
+        return self.model_copy(update={"shape": shape, "grid": grid, "bands_last": None})
 
 
 class Windowed(Protocol):

@@ -2,8 +2,9 @@
 
 import io
 import re
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -28,7 +29,16 @@ _SIGNATURES = {
     "PFM": re.compile(rb"P[Ff]\s"),
 }
 _ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
+_DECODED_WHOLE = {
+    "EXR": re.compile(rb"^v/1\x01"),
+    "MATLAB": re.compile(rb"^MATLAB \d\.\d MAT-file"),
+}
+WHOLE_FORMATS = tuple(_DECODED_WHOLE)
+"""Those of a user's own files that GDAL does not read, and that cannot be read by windows."""
 _LOCAL_ONLY = {
+    **_DECODED_WHOLE,
+    "netCDF": re.compile(rb"^CDF[\x01\x02\x05]"),
+    "HDF5 and netCDF-4": re.compile(rb"^\x89HDF"),
     "PDS": re.compile(rb"PDS_VERSION_ID|ODL_VERSION_ID"),
     "ISIS3": re.compile(rb"IsisCube"),
     "VRT": re.compile(rb"<VRTDataset"),
@@ -41,6 +51,8 @@ def read_header(source: Source) -> Header:
     kind = file_format(source)
     if kind in arrays.FORMATS:
         return arrays.read_header(source, kind)
+    if kind in WHOLE_FORMATS:
+        return _reader(kind).read_header(source)
     from tilescore.rasters import datasets
 
     if kind in _ENDINGS and not _bytes(source, -8).endswith(_ENDINGS[kind]):
@@ -54,6 +66,8 @@ def read_raster(source: Source) -> Raster:
     kind = file_format(source)
     if kind in arrays.FORMATS:
         return arrays.read_raster(source, kind)
+    if kind in WHOLE_FORMATS:
+        return _reader(kind).read_raster(source)
     from tilescore.rasters import datasets
 
     return datasets.read_raster(source, kind)
@@ -68,6 +82,9 @@ def portable(path: Path) -> bytes:
     if kind in arrays.FORMATS:
         check_size(arrays.read_header(path, kind).shape, b"")
         return path.read_bytes()
+    if kind in WHOLE_FORMATS:
+        check_size(_reader(kind).read_header(path).shape, b"")
+        return to_bytes(read_raster(path))
     from tilescore.rasters import datasets, writing
 
     own = datasets.interpretation(path, kind)
@@ -84,27 +101,31 @@ def to_bytes(raster: Raster) -> bytes:
     if raster.bands:
         if any(np.ma.is_masked(band.values) for band in raster.bands.values()):
             raise NotARaster("Named bands of integers cannot have holes. Give floats, with NaN.")
-        bands: dict[str, Any] = {name: band.values for name, band in raster.bands.items()}
+        bands: dict[str, Any] = {}
+        for name, band in raster.bands.items():
+            bands[name] = band.values if (array := arrays.to_array(band)) is None else array
         np.savez(file, **bands)
     elif (
         np.ma.is_masked(raster.values)
         or header.grid
         or header.metres_per_unit
+        or header.unknown_unit
+        or header.nodata is not None
+        or header.orientation != 1
         or header.palette_bands
         or header.resampled
-        # NPY does not say which axis is the bands.
-        or (header.shape[0] > 1 and arrays.seems_bands_last(header.shape))
+        or (array := arrays.to_array(raster)) is None
     ):
         from tilescore.rasters import writing
 
         return writing.to_geotiff(raster)
     else:
-        np.save(file, np.asarray(raster.values[0] if header.shape[0] == 1 else raster.values))
+        np.save(file, array)
     return file.getvalue()
 
 
 def file_format(source: AnySource) -> str | None:
-    """One of the upload formats, or None for a user's own file in any other."""
+    """One of the upload formats or `WHOLE_FORMATS`, or None for a user's file in any other."""
     head = _bytes(source, 512)
     for kind, signature in _SIGNATURES.items():
         if signature.match(head):
@@ -114,7 +135,7 @@ def file_format(source: AnySource) -> str | None:
     if head.startswith(b"version https://git-lfs"):
         raise NotARaster("The file is a Git LFS pointer. Fetch its content with `git lfs pull`.")
     if not is_sealed(source):
-        return None
+        return next((k for k, signature in _DECODED_WHOLE.items() if signature.match(head)), None)
     for kind, signature in _LOCAL_ONLY.items():
         if signature.search(head):
             raise NotARaster(
@@ -125,6 +146,16 @@ def file_format(source: AnySource) -> str | None:
         f"This is not a raster: it starts with {head[:16]!r}. "
         f"Send the bytes of one {', '.join(list(_SIGNATURES)[:-1])} or PFM file."
     )
+
+
+class _Reader(Protocol):
+    def read_header(self, path: Any, /) -> Header: ...
+
+    def read_raster(self, path: Any, /) -> Raster: ...
+
+
+def _reader(kind: str) -> _Reader:
+    return cast(_Reader, import_module(f"tilescore.rasters.{kind.lower()}"))
 
 
 def _bytes(source: AnySource, count: int) -> bytes:

@@ -11,14 +11,15 @@ import numpy as np
 import rasterio
 from numpy.typing import NDArray
 from rasterio import Affine
-from rasterio.crs import CRS
 from rasterio.enums import Resampling
 from rasterio.io import MemoryFile
 from rasterio.vrt import WarpedVRT
 
 from tilescore.errors import GridMismatch, TooLarge
+from tilescore.rasters.crs import can_transform, horizontal
 from tilescore.rasters.gdal import ignore_missing_georeferencing
 from tilescore.rasters.grid import Window
+from tilescore.rasters.longitudes import without_seam
 from tilescore.rasters.projection import Points, transformed
 from tilescore.rasters.raster import Header, Method, Raster, Resampled, Windowed, check_size
 
@@ -30,6 +31,9 @@ MAX_REDUCTION = 128
 # GDAL warps only between maps, and takes the identity for no georeferencing.
 _PLANE, _PIXELS = "EPSG:3857", Affine.scale(2, -2)
 _LATTICE = np.linspace(0, 1, 9)
+
+Map = tuple[str, Affine]
+"""A CRS and a transform."""
 
 
 def resampled_header(source: Header, target: Header, method: Method) -> Header:
@@ -58,15 +62,25 @@ class Overlay:
         self._source = Window(0, 0, *source.shape[1:])
         rows, columns = target.shape[1:]
         self._crs: tuple[str, str] | None = None
+        self._turn: float | None = None
         if not (source.grid and target.grid):
             self._from = Affine.identity()
             self._to = Affine.scale(self._source.columns / columns, self._source.rows / rows)
         else:
             self._from, self._to = Affine(*source.grid.transform), Affine(*target.grid.transform)
             if source.grid.crs and target.grid.crs and not source.grid.shares_crs(target.grid):
-                self._crs = source.grid.crs, target.grid.crs
-            if source.grid.crs and (crs := CRS.from_user_input(source.grid.crs)).is_geographic:
-                self._wrap_longitudes(crs, columns, rows)
+                self._crs = horizontal(source.grid.crs), horizontal(target.grid.crs)
+                if not can_transform(*self._crs):
+                    raise GridMismatch(
+                        "PROJ has no transformation between their datums, or lacks its grid. "
+                        "Transform the file to the reference's CRS first."
+                    )
+            self._turn = source.grid.full_turn or (None if self._crs else target.grid.full_turn)
+        self._middle = (self._from @ (self._source.columns / 2, self._source.rows / 2))[0]
+        if self._turn and not self._crs:
+            # Longitudes may run from 0 to 360°, as they often do on Mars, on either side.
+            turns = round(((self._to @ (columns / 2, rows / 2))[0] - self._middle) / self._turn)
+            self._from = Affine.translation(self._turn * turns, 0) @ self._from
         x, y = self._lattice(Window(0, 0, rows, columns))
         # GDAL would estimate these for each window, which would show as seams.
         spans = [
@@ -84,21 +98,6 @@ class Overlay:
                 f"the limit is {MAX_REDUCTION}. Reduce it first."
             )
 
-    def _wrap_longitudes(self, crs: CRS, columns: int, rows: int) -> None:
-        """Longitudes may run from 0 to 360°, as they often do on Mars, on either side."""
-        west, east = (
-            (self._from @ (column, self._source.rows / 2))[0]
-            for column in (0, self._source.columns)
-        )
-        middle = (west + east) / 2
-        if not self._crs:
-            turns = round(((self._to @ (columns / 2, rows / 2))[0] - middle) / 360)
-            self._from = Affine.translation(360 * turns, 0) @ self._from
-        elif max(abs(west), abs(east)) > 180:
-            # Counted from a meridian through its own middle, it lies within ±180°.
-            self._crs = f"{crs.to_proj4()} +pm={math.remainder(middle, 360)}", self._crs[1]
-            self._from = Affine.translation(-middle, 0) @ self._from
-
     def needed(self, window: Window) -> Window | None:
         """The source's pixels that a window of the target draws on."""
         points = self._lattice(window).reshape(2, -1)
@@ -114,33 +113,54 @@ class Overlay:
         right, bottom = (math.ceil(v + reach) for v in points.max(axis=1))
         return Window(top, left, bottom - top, right - left).within(self._source)
 
-    def maps(self, part: Window, window: Window) -> tuple[tuple[str, Affine], tuple[str, Affine]]:
-        """The CRS and transform of a part of the source, and of a window of the target."""
+    def maps(self, part: Window, window: Window) -> list[tuple[Map, Map]]:
+        """The CRS and transform of a part of the source, and of a window of the target.
+
+        There is a pair for each range of longitudes in which PROJ may look for the part.
+        """
         source = self._from @ Affine.translation(part.column, part.row)
         target = self._to @ Affine.translation(window.column, window.row)
         if self._crs:
-            return (self._crs[0], source), (self._crs[1], target)
+            return [
+                ((self._crs[0], Affine.translation(shift, 0) @ source), (self._crs[1], target))
+                for shift in self._shifts(window)
+            ]
         a, b, c, d, e, f = (~source @ target)[:6]
         # Rounding in map coordinates must not decide which pixel is nearest.
-        return (_PLANE, _PIXELS), (_PLANE, _PIXELS @ Affine(a, b, round(c, 6), d, e, round(f, 6)))
+        target = _PIXELS @ Affine(a, b, round(c, 6), d, e, round(f, 6))
+        return [((_PLANE, _PIXELS), (_PLANE, target))]
 
-    def _lattice(self, window: Window) -> Points:
-        """[2, n, n]: the source's column and row at evenly spaced points of a window."""
+    def _shifts(self, window: Window) -> list[float]:
+        """The full turns between the source's longitudes and those that PROJ gives a window."""
+        if not (turn := self._turn):
+            return [0]
+        given = self._points(window)[0]
+        given = given[np.isfinite(given)]
+        longitudes = np.concatenate([given, given - turn * np.round(given / turn)])
+        return list(turn * np.unique(np.round((longitudes - self._middle) / turn)))
+
+    def _points(self, window: Window) -> Points:
+        """The source's x and y at evenly spaced points of a window."""
         columns, rows = np.meshgrid(
             window.column + _LATTICE * window.columns, window.row + _LATTICE * window.rows
         )
         points = np.array(self._to @ (columns.ravel(), rows.ravel()))
-        if self._crs:
-            points = transformed(points, self._crs[1], self._crs[0])
-        return np.reshape(~self._from @ tuple(points), (2, *rows.shape))
+        return transformed(points, self._crs[1], self._crs[0]) if self._crs else points
+
+    def _lattice(self, window: Window) -> Points:
+        """[2, n, n]: the source's column and row at those points."""
+        x, y = self._points(window)
+        if self._crs and self._turn:
+            x = x - self._turn * np.round((x - self._middle) / self._turn)
+        return np.reshape(~self._from @ (x, y), (2, len(_LATTICE), len(_LATTICE)))
 
 
 class Resampler:
     """A raster as it would be on the grid of `target`, or at its size."""
 
     def __init__(self, source: Windowed, target: Header, method: Method) -> None:
-        self._source, self._method = source, method
-        self._overlay = Overlay(source.header, target)
+        self._source, self._method = without_seam(source, target), method
+        self._overlay = Overlay(self._source.header, target)
         self.header = resampled_header(source.header, target, method)
 
     def window(self, window: Window) -> Raster:
@@ -161,10 +181,12 @@ class Resampler:
             read = self._source.window(part)
             inside, palette = piece.within(window), read.palette
             assert inside
-            maps = self._overlay.maps(part, piece)
-            values[:, *inside.slices] = _warped(
-                read.values, *maps, piece.size, self._method, self._overlay.reduction
-            )
+            filled = values[:, *inside.slices]
+            for maps in self._overlay.maps(part, piece):
+                warped = _warped(
+                    read.values, *maps, piece.size, self._method, self._overlay.reduction
+                )
+                np.copyto(filled, warped, where=np.isnan(filled))
         if np.dtype(original := self._source.header.dtype).kind != "f":
             values = values.clip(np.iinfo(original).min, np.iinfo(original).max)
         return Raster(as_type(values, header.dtype), header, palette)
@@ -201,8 +223,8 @@ def _halves(window: Window) -> list[Window]:
 
 def _warped(
     values: NDArray[Any],
-    source: tuple[str, Affine],
-    target: tuple[str, Affine],
+    source: Map,
+    target: Map,
     size: tuple[int, int],
     method: Method,
     reduction: list[float],

@@ -14,7 +14,7 @@ from tilescore.rasters import arrays, datasets
 from tilescore.rasters.gdal import Dataset, guarded, open_dataset
 from tilescore.rasters.grid import Window
 from tilescore.rasters.raster import Header, Raster, SceneFile, Windowed, check_size
-from tilescore.rasters.reading import file_format
+from tilescore.rasters.reading import WHOLE_FORMATS, file_format, read_header, read_raster
 
 LEAST_CACHE_BYTES, MOST_CACHE_BYTES = 32 << 20, 160 << 20
 """Decoded blocks that GDAL keeps while scenes are open. Its own default grows with the machine."""
@@ -44,6 +44,8 @@ class SceneFiles:
             if kind == "NPZ":
                 check_size(header.shape, b"" if source.sealed else source.path)
             return _ArrayScene(source, header)
+        if kind in WHOLE_FORMATS:
+            return _ArrayScene(source, read_header(source.path))
         scene = _GdalScene(source, kind, self)
         self._stack.callback(scene.close)
         self.used(scene)
@@ -66,10 +68,10 @@ class _ArrayScene:
     _whole: Raster | None = None
 
     def window(self, window: Window) -> Raster:
-        if self.header.format != "NPZ":
+        if self.header.format in ("NPY", "PFM"):
             return arrays.read_window(self.source, self.header.format, window)
-        # A zip entry can only be read from its start, so it is held to the limits of one tile.
-        self._whole = self._whole or arrays.read_raster(self.source.path, "NPZ")
+        # The others can only be read from their start, so they are held to the limits of one tile.
+        self._whole = self._whole or read_raster(self.source.path)
         return self._whole.window(window)
 
 

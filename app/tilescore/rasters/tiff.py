@@ -1,4 +1,4 @@
-"""Two things that GDAL does not tell about a TIFF: whether it is whole, and its raw CRS keys."""
+"""What GDAL does not tell about a TIFF: whether it is whole, its raw CRS keys, its orientation."""
 
 import re
 import struct
@@ -7,16 +7,20 @@ import numpy as np
 
 from tilescore.rasters.raster import AnySource, binary, damaged
 
+ORIENTATION_TAG = 274
 _BLOCK_TAGS = ((273, 279), (324, 325))  # offsets and byte counts, of strips and of tiles
 _CRS_TAGS = (34735, 34736, 34737)
 _METADATA_TAG = 42112  # GDAL's own, which can override the CRS and the unit
-_WANTED = {*_BLOCK_TAGS[0], *_BLOCK_TAGS[1], *_CRS_TAGS, _METADATA_TAG}
+_WANTED = {*_BLOCK_TAGS[0], *_BLOCK_TAGS[1], *_CRS_TAGS, _METADATA_TAG, ORIENTATION_TAG}
 _ITEM_BYTES = {3: 2, 4: 4, 12: 8, 16: 8}
 _MAX_DIRECTORIES = 64
 
 
-def inspect(source: AnySource) -> bytes | None:
-    """Refuses a truncated TIFF. Returns bytes that files share only with their CRS and unit."""
+def inspect(source: AnySource) -> tuple[bytes | None, int]:
+    """Refuses a truncated TIFF.
+
+    Returns bytes that files share only with their CRS and unit, and the orientation.
+    """
     with binary(source) as file:
         size = file.seek(0, 2)
 
@@ -34,6 +38,7 @@ def inspect(source: AnySource) -> bytes | None:
         entry = struct.Struct(order + ("HHQ8s" if big else "HHI4s"))
         (at,) = pointer.unpack_from(head, pointer.size)
         key: bytes | None = None
+        orientation = 1
         # Later directories hold the internal mask, which GDAL drops silently when it is cut off.
         for directory in range(_MAX_DIRECTORIES):
             (count,) = counter.unpack(read(at, counter.size))
@@ -57,7 +62,9 @@ def inspect(source: AnySource) -> bytes | None:
                 metadata, _ = tags.get(_METADATA_TAG, (b"", 1))
                 overrides = metadata if re.search(rb"(?i)xml:|unittype", metadata) else None
                 key = repr([order, overrides, *(tags.get(tag) for tag in _CRS_TAGS)]).encode()
+                if turn := tags.get(ORIENTATION_TAG):
+                    orientation = int.from_bytes(turn[0][:8], "little" if order == "<" else "big")
             (at,) = pointer.unpack(table[-pointer.size :])
             if not at:
                 break
-    return key if key and len(key) < 2**14 else None
+    return (key if key and len(key) < 2**14 else None), orientation

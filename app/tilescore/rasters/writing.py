@@ -13,23 +13,25 @@ from numpy.typing import NDArray
 from rasterio.io import DatasetWriter, MemoryFile
 
 from tilescore.errors import NotARaster
+from tilescore.rasters import carried
 from tilescore.rasters.arrays import FORMATS, from_array
-from tilescore.rasters.datasets import METRES, PICTURE_TAG, RESAMPLED_TAG, interpretation
-from tilescore.rasters.gdal import ignore_missing_georeferencing
-from tilescore.rasters.grid import Grid, Window
+from tilescore.rasters.datasets import PICTURE_TAG, RESAMPLED_TAG, interpretation
+from tilescore.rasters.gdal import DRIVERS, ignore_missing_georeferencing
+from tilescore.rasters.grid import Grid, Window, third_axis
 from tilescore.rasters.raster import Header, Raster, SceneFile, Windowed
 from tilescore.rasters.reading import file_format
 from tilescore.rasters.scenes import SceneFiles
+from tilescore.rasters.units import unit_name
 
 _PIECE = 1024
-
-_UNITS = {metres: name for name, metres in reversed(METRES.items())}
+_MAP = "map"
+"""The format in the header of a file that is made for a GIS, and so carries no tag of ours."""
 
 
 def to_geotiff(raster: Raster) -> bytes:
     """The raster with its grid, holes, unit, palette and the record of any resampling."""
     holes = np.ma.getmaskarray(raster.values)
-    nodata = None if (holes == holes[0]).all() else _unused_value(raster.values)
+    nodata = None if (holes == holes[0]).all() else _unused_value(raster)
     with MemoryFile() as file:
         with _created(file.name, raster.header, raster.palette, nodata=nodata) as dataset:
             # What lies under a mask is kept: it tells a transparent no from nodata.
@@ -46,7 +48,7 @@ def map_geotiff(values: NDArray[Any], grid: Grid | None, name: str, unit: str) -
         values = values[:, :: grid.steps[0], :: grid.steps[1]]
     # Single precision would round a planetary radius to a quarter of a metre.
     dtype = "float64" if (abs(values) > 2**15).any() else "float32"
-    header = Header(shape=values.shape, dtype=dtype, format="GeoTIFF", grid=grid)
+    header = Header(shape=values.shape, dtype=dtype, format=_MAP, grid=grid)
     with MemoryFile() as file:
         with _created(file.name, header, None, nodata=np.nan, compress="deflate") as dataset:
             dataset.write(values.astype(dtype))
@@ -61,7 +63,8 @@ def portable_scene(scene: Any, target: Path) -> Path:
     own = SceneFile(path := Path(scene).expanduser())
     kind = file_format(own)
     if kind in FORMATS or (
-        kind and interpretation(SceneFile(path, sealed=True), kind) == interpretation(own, kind)
+        kind in DRIVERS
+        and interpretation(SceneFile(path, sealed=True), kind) == interpretation(own, kind)
     ):
         return path
     with SceneFiles() as files:
@@ -95,7 +98,10 @@ def _created(
     profile = {"compress": "zstd", "zstd_level": 1, "zlevel": 1, **profile}
     profile |= {"count": bands, "height": rows, "width": columns, "dtype": header.dtype}
     if header.grid:
-        profile |= {"transform": rasterio.Affine(*header.grid.transform), "crs": header.grid.crs}
+        profile |= {
+            "transform": rasterio.Affine(*header.grid.transform),
+            "crs": _stored_crs(header.grid),
+        }
     if header.zero_is_hole:
         profile["nodata"] = 0
     # The default would label a fourth band as alpha.
@@ -108,17 +114,31 @@ def _created(
         if palette is not None:
             dataset.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
         yield dataset
-        if header.metres_per_unit:
-            dataset.units = [_UNITS[header.metres_per_unit]] * bands
+        if unit := unit_name(metres) if (metres := header.metres_per_unit) else header.unknown_unit:
+            dataset.units = [unit] * bands
+        if header.format != _MAP:
+            dataset.update_tags(**{carried.TAG: carried.tag_of(header)})
         if header.picture:
             dataset.update_tags(**{PICTURE_TAG: header.picture})
         if header.resampled:
             dataset.update_tags(**{RESAMPLED_TAG: header.resampled.model_dump_json()})
 
 
-def _unused_value(values: NDArray[Any]) -> int:
-    """An integer that can stand for nodata."""
+def _stored_crs(grid: Grid) -> str | None:
+    """GeoTIFF drops a projected CRS that has three axes."""
+    if not (grid.crs and grid.crs.startswith(("PROJCRS", "BOUNDCRS")) and third_axis(grid.crs)):
+        return grid.crs
+    from tilescore.rasters.crs import horizontal
+
+    return horizontal(grid.crs)
+
+
+def _unused_value(raster: Raster) -> int:
+    """An integer that can stand for nodata: the declared one, if possible."""
+    values, declared = raster.values, raster.header.nodata
     used = set(np.unique(np.ma.compressed(values)).tolist())
+    if declared not in used and declared in np.ma.getdata(values)[np.ma.getmaskarray(values)]:
+        return int(declared or 0)
     for candidate in range(min(np.iinfo(values.dtype).max, len(used)) + 1):
         if candidate not in used:
             return candidate
