@@ -66,3 +66,17 @@ def test_the_srtm_pair_is_three_columns_and_five_rows_apart(sample_data, tile_si
     assert (move["east_pixels"], move["north_pixels"]) == pytest.approx((3, -5), abs=0.1)
     assert apart.metrics["rmse"].value == pytest.approx(90.686, abs=1e-3)
     assert report.metrics["rmse"].value == pytest.approx(5.4, abs=0.1)
+
+
+@pytest.mark.parametrize("tile_size", [None, 64])
+def test_a_tilt_is_fitted_but_stays_in_the_score(tile_size):
+    rows, columns = np.mgrid[:128, :128] - 63.5
+    crater = TRUE / 10 + 0.01 * (rows**2 + columns**2)
+    valid = np.maximum(abs(rows), abs(columns)) < 58
+    prediction = displaced(crater + 0.05 * columns, 2, -1)
+
+    report = score(prediction, crater, mask=valid, tile_size=tile_size)
+
+    move = report.tiles[0].details["coregister"]
+    assert (move["north_pixels"], move["east_pixels"]) == pytest.approx((2, 1), abs=0.02)
+    assert report.metrics["rmse"].value == pytest.approx(0.05 * columns[valid].std(), rel=0.01)

@@ -63,3 +63,27 @@ def test_ridges_are_moved_only_across():
 )
 def test_no_shift_is_made_up(prediction, reference, align):
     assert offset(prediction, reference, align) is None
+
+
+BOWL = 1e-2 * ((ROWS - 64) ** 2 + (COLUMNS - 64) ** 2)
+
+
+@pytest.mark.parametrize(("align", "scale"), [("none", 1), ("shift", 1), ("affine", 0.03)])
+@given(st.floats(-4, 4), st.floats(-4, 4), st.floats(-0.5, 0.5), st.floats(-0.5, 0.5))
+def test_a_tilt_is_not_taken_for_a_shift(align, scale, south, east, per_row, per_column):
+    crater = TRUE / 10 + BOWL
+    prediction = displaced(crater, south, east) + per_row * ROWS + per_column * COLUMNS
+
+    assert offset(scale * prediction, crater, align) == pytest.approx((-south, -east), abs=0.03)
+
+
+def test_blunders_do_not_hide_a_tilt():
+    crater = TRUE / 10 + BOWL
+    prediction = displaced(crater, 1, -2) + 0.1 * COLUMNS + NOISE / 10
+    prediction[:30, :40] += 300
+
+    assert offset(prediction, crater) == pytest.approx((-1, 2), abs=0.05)
+
+
+def test_on_a_smooth_bowl_a_shift_cannot_be_told_from_a_tilt():
+    assert offset(BOWL + 0.05 * COLUMNS + NOISE / 100, BOWL) is None

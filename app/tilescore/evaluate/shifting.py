@@ -66,7 +66,7 @@ def shifted(
     warning = (
         f"Moving the prediction by {math.hypot(east, north):.2f} pixels left {lost:,} valid pixels "
         "without a value, which lowers coverage. To allow for that, give the benchmark a margin "
-        "with a mask or `crop_border`, or lower `min_coverage`."
+        "with a mask or `crop_border`, so that every model is scored on the same pixels."
     )
     return replace(result, warnings=(*tile.warnings, warning))
 

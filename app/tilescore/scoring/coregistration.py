@@ -3,6 +3,9 @@
 Terrain that is displaced differs from itself by the displacement times its gradient. That is their
 cosine of aspect, multiplied out so that gentle slopes are not divided by. It is fitted again and
 again, each time to the prediction as moved so far.
+
+On a bowl or a dome the gradient is itself a plane, so a tilted prediction looks displaced. Each
+tile's plane is therefore fitted along with the shift, though only the shift is removed.
 """
 
 import math
@@ -28,6 +31,7 @@ FARTHEST_SHARE = 0.25
 
 _LEAST_POINTS = 32
 _ROUNDS = 100
+_REWEIGHTINGS = 3
 _SETTLED_PIXELS = 1e-3
 _DOUBT_PIXELS = 0.25
 
@@ -111,35 +115,45 @@ def _sample(protocol: "Protocol", tile: Tile) -> _Sample | None:
 
 
 def _differences(sample: _Sample, offset: Array, scaled: bool) -> Array:
-    """[3, points]: the error and both gradients, less what vertical alignment would explain."""
+    """[3, points]: the error and both gradients, less what a bias, tilt or scale would explain."""
     places = sample.places - offset[:, None]
     predicted = ndimage.map_coordinates(sample.prediction, places, float, order=1, cval=np.nan)
-    found = np.array([sample.heights, predicted, *sample.gradients])[:, np.isfinite(predicted)]
-    if found.shape[1] < _LEAST_POINTS:
+    points = np.array([sample.heights, predicted, *sample.gradients, *sample.places])
+    points = points[:, np.isfinite(predicted)]
+    if points.shape[1] < _LEAST_POINTS:
         return np.empty((3, 0))
-    found -= found.mean(axis=1, keepdims=True)
-    heights, rest = found[0], found[1:]
+    points -= points.mean(axis=1, keepdims=True)
+    heights, observed = points[0], points[1:4]
+    terms = np.array([np.ones_like(heights), *points[4:], *[heights] * scaled])
+    if not scaled:
+        observed[0] -= heights
+    weights = _weights(observed[0] - np.median(observed[0]))[0]
+    for _ in range(_REWEIGHTINGS):
+        weighted = weights * terms
+        coefficients = np.linalg.lstsq(weighted @ terms.T, weighted @ observed.T)[0]
+        residuals = observed - coefficients.T @ terms
+        residuals[0] -= np.median(residuals[0])
+        weights = _weights(residuals[0])[0]
     if scaled:
-        along = rest @ heights / (heights @ heights)
-        if not along[0] > 0:
+        if not (scale := coefficients[-1, 0]) > 0:
             return np.empty((3, 0))
-        rest -= along[:, None] * heights
-        rest[0] /= along[0]
-    else:
-        rest[0] -= heights
-    rest[0] -= np.median(rest[0])
-    return rest
+        residuals[0] /= scale
+    return residuals
+
+
+def _weights(error: Array) -> tuple[Array, float]:
+    """Cauchy's weights, which keep blunders and real change from pulling a fit, and the spread."""
+    spread = 1.4826 * np.median(abs(error)) or abs(error).mean()
+    return (1 / (1 + (error / (3 * spread)) ** 2) if spread else np.ones_like(error)), spread
 
 
 def _step(differences: list[Array]) -> tuple[Array, float]:
     """The further move that the errors call for, and its standard error."""
-    found = np.hstack(differences)
-    if not found.size:
+    residuals = np.hstack(differences)
+    if not residuals.size:
         return np.zeros(2), math.inf
-    error, gradients = found[0], found[1:]
-    spread = 1.4826 * np.median(abs(error)) or abs(error).mean()
-    # Cauchy's weights keep blunders and real change from pulling the fit.
-    weights = 1 / (1 + (error / (3 * spread)) ** 2) if spread else np.ones_like(error)
+    error, gradients = residuals[0], residuals[1:]
+    weights, spread = _weights(error)
     gradients = gradients - (gradients @ weights / weights.sum())[:, None]
     normal, pull = (weights * gradients) @ gradients.T, (weights * gradients) @ error
     if not (np.isfinite(normal).all() and normal.any()):
