@@ -91,16 +91,20 @@ class Renderings:
     prediction: Array
     reference: Array
     sun: Array
-    """[3, tiles]: east, south, up."""
+    """[3, tiles]: east, south and up, along each tile's own axes. NaN where it is not known."""
     has_contrast: Array
     has_shading: Array
 
 
-def sun_vector(sun: tuple[float, ...]) -> tuple[float, ...]:
-    """The unit vector (east, south, up) towards a sun given as a vector or by its angles."""
+def sun_vector(sun: tuple[float, ...], north: float = 0.0) -> tuple[float, ...]:
+    """The unit vector towards the sun, along a tile's columns, its rows and the vertical.
+
+    A sun given as a vector has those axes already. An azimuth is from true north, which lies
+    `north` degrees clockwise from the top of the tile.
+    """
     if len(sun) == 3:
         return tuple(component / math.hypot(*sun) for component in sun)
-    azimuth, incidence = map(math.radians, sun)
+    azimuth, incidence = math.radians(sun[0] + north), math.radians(sun[1])
     level = math.sin(incidence)
     return level * math.sin(azimuth), -level * math.cos(azimuth), math.cos(incidence)
 
@@ -113,6 +117,7 @@ class PhotoConsistency(SurfaceMetric):
     """
 
     best = "max"
+    version = 2
     pixelwise = False
     needs_pixel_size = True
     aggregations = ("macro", "micro")
@@ -135,19 +140,26 @@ class PhotoConsistency(SurfaceMetric):
         xp, images = batch.xp, self.render(batch, ortho)
         predicted = ssim7(images.prediction, images.ortho)
         true = ssim7(images.reference, images.ortho)
-        counted = images.has_contrast & images.has_shading
         east, south, up = images.sun
+        has_sun = xp.isfinite(east)
+        counted = images.has_contrast & images.has_shading & has_sun
+        north = xp.asarray([tile.north for tile in batch.tiles])
         return {
             "sum": predicted.sums[0] * counted,
             "count": predicted.count * counted,
             "windows": predicted.count,
             "has_contrast": images.has_contrast,
+            "has_sun": has_sun,
             "reference_value": true.sums[0] / true.count.clip(1, None),
-            "sun_azimuth": xp.degrees(xp.arctan2(east, -south)) % 360,
+            "sun_azimuth": (xp.degrees(xp.arctan2(east, -south)) - north) % 360,
             "sun_incidence": xp.degrees(xp.arctan2(xp.hypot(east, south), up)),
         }
 
-    def finalize(self, sum: float, count: float, windows: float, has_contrast: bool) -> float:
+    def finalize(
+        self, sum: float, count: float, windows: float, has_contrast: bool, has_sun: bool
+    ) -> float:
+        if not has_sun:
+            raise Undefined("the grid is a mirror image, so give its sun as a vector")
         if not windows:
             raise Undefined(NO_WINDOW)
         if not has_contrast:
@@ -214,7 +226,9 @@ def _sun(batch: Batch, photo: Array, spacing: tuple[f32, f32]) -> tuple[Array, A
     """Each tile's sun vector, and whether it had to be fitted."""
     xp = batch.xp
     suns = [batch.protocol.sun or tile.sun for tile in batch.tiles]
-    given = xp.asarray([sun_vector(sun or (0, 0)) for sun in suns]).T
+    norths = (tile.north for tile in batch.tiles)
+    vectors = [sun_vector(sun or (0, 0), north) for sun, north in zip(suns, norths, strict=True)]
+    given = xp.asarray(vectors).T
     fitted = xp.asarray([sun is None for sun in suns])
     if all(suns):
         return given, fitted
