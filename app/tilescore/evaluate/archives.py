@@ -90,7 +90,7 @@ class _Limits:
         self.entries += 1
         if self.entries > MAX_ENTRIES:
             raise TooLarge(
-                f"The archive has over {MAX_ENTRIES:,} entries. Use a folder, or split it."
+                f"The archive has over {MAX_ENTRIES:,} entries. Give it unpacked, as a folder."
             )
         parts = name.replace("\\", "/").split("/")
         escapes = ".." in parts or (name and not parts[0]) or parts[0][1:2] == ":"
@@ -107,7 +107,7 @@ class _Limits:
                 "as `tar --dereference --hard-dereference` does."
             )
         if size > MAX_MEMBER_BYTES:
-            raise TooLarge(f"{name} is over {MAX_MEMBER_BYTES >> 20:,} MiB. Cut it into tiles.")
+            raise TooLarge(f"{name} is over {MAX_MEMBER_BYTES >> 20:,} MiB. Give it unpacked.")
         self.total += size
         self.check(self.total)
         clean = "/".join(part for part in parts if part not in ("", "."))

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tilescore.errors import InvalidLayout
+from tilescore.errors import InvalidInput, InvalidLayout, NotARaster
 from tilescore.evaluate.archives import is_archive, members
-from tilescore.evaluate.layout import Side, arrange, find_table, is_junk, metadata_for
+from tilescore.evaluate.layout import Side, arrange, find_table, metadata_for
 from tilescore.evaluate.metadata import TileMetadata
-from tilescore.evaluate.names import tile_id
+from tilescore.evaluate.recognition import HEAD_BYTES, is_junk, single_id
 from tilescore.evaluate.table import read_table
 
 
@@ -26,9 +26,12 @@ class ReferenceSet:
 
 
 @contextmanager
-def open_references(path: str | Path) -> Iterator[ReferenceSet]:
-    """The references in a file, folder or archive. An archive's files last until the block ends."""
-    with _opened(Path(path), "reference") as (tiles, table):
+def open_references(path: str | Path, kind: str | None = None) -> Iterator[ReferenceSet]:
+    """The references in a file, folder or archive. An archive's files last until the block ends.
+
+    `kind` is the protocol's. It settles what a mask that lies beside a reference is.
+    """
+    with _opened(Path(path), "reference", kind) as (tiles, table):
         rows = read_table(table.read_bytes()) if table else {}
         yield ReferenceSet(tiles, metadata_for(tiles, rows))
 
@@ -41,17 +44,19 @@ def open_predictions(path: str | Path) -> Iterator[dict[str, dict[str, Path]]]:
 
 
 @contextmanager
-def _opened(path: Path, main: Side) -> Iterator[tuple[dict[str, dict[str, Path]], Path | None]]:
+def _opened(
+    path: Path, main: Side, kind: str | None = None
+) -> Iterator[tuple[dict[str, dict[str, Path]], Path | None]]:
     """The tiles at a path, and their table."""
     path = path.expanduser()
     if path.is_dir():
-        yield _in_folder(path, main, packed=False)
+        yield _in_folder(path, main, kind, packed=False)
     elif is_single(path):
-        yield {tile_id(path.name): {main: path}}, None
+        yield {single_id(path.name): {main: path}}, None
     else:
         with TemporaryDirectory(prefix="tilescore-") as folder:
             _unpack(path, Path(folder))
-            yield _in_folder(Path(folder), main, packed=True)
+            yield _in_folder(Path(folder), main, kind, packed=True)
 
 
 def is_single(path: Path) -> bool:
@@ -79,16 +84,39 @@ def _unpack(archive: Path, folder: Path) -> None:
                 ) from None
 
 
+@dataclass(frozen=True)
+class _OnDisk:
+    folder: Path
+
+    def head(self, name: str) -> bytes:
+        if not (path := self.folder / name).is_file():  # Reading a pipe would never end.
+            return b""
+        with path.open("rb") as file:
+            return file.read(HEAD_BYTES)
+
+    def opens(self, name: str) -> bool:
+        if not self.head(name):
+            return False
+        from tilescore.rasters import read_header
+
+        try:
+            read_header(self.folder / name)
+        except InvalidInput as error:
+            return not isinstance(error, NotARaster)
+        return True
+
+
 def _in_folder(
-    folder: Path, main: Side, packed: bool
+    folder: Path, main: Side, kind: str | None, packed: bool
 ) -> tuple[dict[str, dict[str, Path]], Path | None]:
     try:
         names = list(_walk(str(folder), "", frozenset({os.path.realpath(folder)})))
+        arranged = arrange(names, main, packed=packed, contents=_OnDisk(folder), kind=kind)
     except OSError as error:
         raise InvalidLayout(f"{error.filename} cannot be read: {error.strerror}.") from None
     tiles = {
         tile: {layer: folder / name for layer, name in layers.items()}
-        for tile, layers in arrange(names, main, packed=packed).items()
+        for tile, layers in arranged.items()
     }
     table = find_table(names)
     return tiles, folder / table if table else None

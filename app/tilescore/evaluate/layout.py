@@ -2,13 +2,16 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Literal, TypeVar
 
 from tilescore.errors import InvalidLayout, listed
+from tilescore.evaluate.companions import companion_layers
 from tilescore.evaluate.metadata import TileMetadata
-from tilescore.evaluate.names import extension, match, tile_id
+from tilescore.evaluate.names import normal_id
+from tilescore.evaluate.pairing import match
+from tilescore.evaluate.recognition import Contents, is_junk, raster_stems
 
 Side = Literal["prediction", "reference"]
 T = TypeVar("T")
@@ -16,6 +19,7 @@ T = TypeVar("T")
 REFERENCE_LAYERS = frozenset({"reference", "mask", "ortho"})
 """Layers that a prediction never brings: with its own mask it could choose where it is scored."""
 _KNOWN_LAYERS = REFERENCE_LAYERS | {"prediction"}
+_USUAL_INPUTS = frozenset({"image", "img", "rgb", "color", "colour", "photo", "input", "lr", "lq"})
 _OTHER_TABLE = re.compile(r"(^|/)tiles\.(xlsx?|ods|numbers|tsv|csv\.csv|csv\.txt)$", re.IGNORECASE)
 
 
@@ -26,31 +30,43 @@ def tile_layers(prediction: Mapping[str, T], reference: Mapping[str, T]) -> dict
 
 
 def layer_warnings(references: Mapping[str, Collection[str]], read: Collection[str]) -> list[str]:
-    """Layers of the references that may be meant to limit the scored pixels, and do not."""
+    """Layers of the references that may be meant to limit the scored pixels, and do not.
+
+    `read` are the layers that have a use: those that metrics read, and a benchmark's inputs.
+    """
     warnings = []
-    found = {layer for layers in references.values() for layer in layers}
-    if idle := sorted(found - {*read, *REFERENCE_LAYERS, "prediction"}):
+    present = {layer for layers in references.values() for layer in layers}
+    unread = present - {*read, *REFERENCE_LAYERS, "prediction"}
+    if idle := sorted(name for name in unread if name.lower().rstrip("s") not in _USUAL_INPUTS):
         warnings.append(
             f"No metric reads the layer {listed(idle)}. If it marks valid pixels, call it mask."
         )
-    if "mask" in found and (
-        bare := [tile for tile, own in references.items() if "mask" not in own]
+    if "mask" in present and (
+        bare := [tile for tile, layers in references.items() if "mask" not in layers]
     ):
         warnings.append(f"Other tiles have a mask, but these are scored whole: {listed(bare)}.")
     return warnings
 
 
 def arrange(
-    names: Collection[str], main: Side, *, packed: bool = True
+    names: Collection[str],
+    main: Side,
+    *,
+    packed: bool = True,
+    contents: Contents | None = None,
+    kind: str | None = None,
 ) -> dict[str, dict[str, str]]:
     """File names by layer, for each tile in order of id.
 
     `names` are relative, with `/`. When they come `packed`, as from an archive, a folder that
-    holds them all is not part of any id.
+    holds them all is not part of any id. `contents` tells the rasters that have unusual names, and
+    the protocol's `kind` whether a mask that lies beside a reference marks its valid pixels.
     """
     if main == "reference" and not find_table(names):
         _refuse_other_tables(names)
-    files = {name: name.split("/") for name in _rasters(names)}
+    stems = raster_stems(names, contents)
+    _refuse_duplicates([name] * count for name, count in Counter(names).items() if name in stems)
+    files = {name: stem.split("/") for name, stem in stems.items()}
     if not files:
         raise InvalidLayout(
             f"There are no {main} rasters. Give a file such as .tif, .npy or .png for each tile."
@@ -66,27 +82,37 @@ def arrange(
             raise InvalidLayout(
                 f"The {main}s' side has {'/, '.join(misplaced)}/ but no {main}/ folder. "
                 + "Are the two sides swapped? The prediction comes first. " * swapped
-                + f"Put the {main}s in one, or give the folder that holds only them."
+                + f"Put the {main}s in {main}/, beside the other layers."
+                + " If the masks are what models predict, they are the references."
+                * ("mask" in misplaced and main == "reference")
             )
         files = {name: [main, *parts] for name, parts in files.items()}
     foreign = REFERENCE_LAYERS if main == "prediction" else {"prediction"}
     layers: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, (folder, *below) in files.items():
         if below and (layer := _layer(folder)) not in foreign:
-            layers[layer][tile_id("/".join(below))].append(name)
+            layers[layer][normal_id("/".join(below))].append(name)
     _refuse_duplicates(names for layer in layers.values() for names in layer.values())
+    mains = {tile: name for tile, [name] in sorted(layers.pop(main).items())}
+    companions = companion_layers(mains, kind) if main == "reference" else {}
     tiles: dict[str, dict[str, str]] = {
-        tile: {main: found[0]} for tile, found in sorted(layers.pop(main).items())
+        tile: {main: name} for tile, name in mains.items() if tile not in companions
     }
-    for layer, found in layers.items():
+    others = [(tile, layer, mains[name]) for name, (tile, layer) in companions.items()]
+    for layer, by_id in layers.items():
         # A case folder's other layers may cover tiles that have no prediction.
         paired = (
-            attach_files(layer, found, tiles, f"{layer}/")
+            attach_files(layer, by_id, tiles, f"{layer}/")
             if main == "reference"
-            else match(found, tiles)
+            else match(by_id, tiles)
         )
-        for name, tile in paired.items():
-            tiles[tile][layer] = found[name][0]
+        others += [(tile, layer, by_id[name][0]) for name, tile in paired.items()]
+    for tile, layer, name in others:
+        if tile not in tiles or tiles[tile].setdefault(layer, name) != name:
+            raise InvalidLayout(
+                f"{name} would be a second {layer} of tile {tile}. Give each tile one, in "
+                f"{layer}/. Two masks become one that is set only where both are."
+            )
     return tiles
 
 
@@ -111,7 +137,8 @@ def attach(names: Collection[str], tiles: Collection[str], what: str) -> dict[st
         raise InvalidLayout(
             f"These {what} belong to no tile: {listed(n for n in names if n not in paired)}; and "
             f"these tiles have none: {listed(sorted(set(tiles) - set(paired.values())))}. "
-            "Make the names agree (spreadsheets drop leading zeros), or remove the spare ones."
+            "Make the names agree (spreadsheets drop leading zeros). Remove the spare ones only "
+            "if those tiles are meant to be scored without."
         )
     return paired
 
@@ -130,32 +157,17 @@ def _refuse_other_tables(names: Iterable[str]) -> None:
     for name in names:
         if _OTHER_TABLE.search(name) and not is_junk(name):
             raise InvalidLayout(
-                f'{name} would not be read. Save it as tiles.csv ("CSV UTF-8"), or remove it.'
+                f"{name} would not be read, and any pixel sizes, suns and scenes in it would be "
+                'lost. Save it as tiles.csv ("CSV UTF-8").'
             )
 
 
 def _refuse_duplicates(groups: Iterable[list[str]]) -> None:
     if clashes := sorted(" and ".join(sorted(names)) for names in groups if len(names) > 1):
         raise InvalidLayout(
-            f"These files give the same tile twice: {listed(clashes)}. Keep one of each."
+            f"These files give the same tile twice: {listed(clashes)}. Keep the one that holds "
+            "the values to score, and not a preview or the model's input."
         )
-
-
-def is_junk(name: str) -> bool:
-    """Whether a file is hidden, or in a folder that is."""
-    return any(part.startswith(".") or part == "__MACOSX" for part in name.split("/"))
-
-
-def _rasters(names: Iterable[str]) -> list[str]:
-    """The names of rasters. A detached label counts only when its data is not among them."""
-    rasters = [name for name in names if extension(name) and not is_junk(name)]
-    if len(set(rasters)) < len(rasters):
-        copies = defaultdict(list)
-        for name in rasters:
-            copies[name].append(name)
-        _refuse_duplicates(copies.values())
-    data = {tile_id(name) for name in rasters if extension(name) != "lbl"}
-    return [name for name in rasters if extension(name) != "lbl" or tile_id(name) not in data]
 
 
 def _layer(folder: str) -> str:

@@ -2,19 +2,19 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 from tilescore.errors import InvalidLayout, listed
+from tilescore.evaluate.companions import marks_valid_pixels, masks_beside, several_kinds
+from tilescore.evaluate.pairing import match
 
 RASTER_EXTENSIONS = frozenset(
     """tif tiff gtif gtiff geotiff cog png jpg jpeg npy npz pfm
     jp2 j2k img lbl cub vic vrt asc hgt dem dt0 dt1 dt2 bil bip bsq flt grd nc h5 hdf5
-    bmp gif pgm ppm pnm webp exr""".split()  # noqa: SIM905
+    bmp gif pgm ppm pnm webp exr mat tga ers hdf he5 nc4 grib""".split()  # noqa: SIM905
 )
+"""Known without loading GDAL: the usual ones, and those that its list of drivers leaves out."""
 
-# A suffix starts a new word, so that t1 is never taken for t10 or t1_2. x4 marks an upscaling.
-_SUFFIX = re.compile(r"(?<=[^-_. ])(?=[-_. ][^\W\d_]|x\d$)")
-_REFERENCE_SUFFIX = re.compile(r"[-_. ](gt|ref|reference|truth|target|label|hr)$", re.IGNORECASE)
 _CUT_ID = re.compile(r"(.+)__r\d{5,}_c\d{5,}(\D.*)?")
 
 
@@ -27,7 +27,11 @@ def extension(name: str) -> str:
 def tile_id(relative_name: str) -> str:
     """The id of a file below its layer's folder: no extension, and `__` for `/`."""
     ending = extension(relative_name)
-    stem = relative_name[: -len(ending) - 1] if ending else relative_name
+    return normal_id(relative_name[: -len(ending) - 1] if ending else relative_name)
+
+
+def normal_id(stem: str) -> str:
+    """The id of a file whose extension is gone already."""
     return unicodedata.normalize("NFC", stem).replace("\\", "/").replace("/", "__")
 
 
@@ -46,47 +50,35 @@ def is_cut_from(name: str, sources: Collection[str]) -> bool:
     return source_of(name) in sources and name not in sources
 
 
-def pair(prediction_ids: Iterable[str], reference_ids: Iterable[str]) -> dict[str, str]:
-    """The reference's id for each prediction's. References without a prediction are left out."""
-    predictions, references = list(prediction_ids), list(reference_ids)
+def pair(
+    prediction_ids: Iterable[str], reference_ids: Iterable[str], kind: str | None = None
+) -> dict[str, str]:
+    """The reference's id for each prediction's. References without a prediction are left out.
+
+    So are a model's own masks of valid pixels. `kind` is the protocol's, if it is known.
+    """
+    predictions, references = dict.fromkeys(prediction_ids), dict.fromkeys(reference_ids)
+    if not predictions.keys() <= references.keys():
+        for mask, tile in masks_beside(predictions).items():
+            if mask not in references and marks_valid_pixels(mask, tile, kind):
+                del predictions[mask]
     pairs = match(predictions, references)
     if extra := sorted(name for name in predictions if name not in pairs):
         raise InvalidLayout(
-            f"No reference has the name of these predictions: {listed(extra)}. Remove them, or "
-            f"name them after their tiles, such as {listed(sorted(references), 3)}."
+            f"No reference has the name of these predictions: {listed(extra)}. "
+            + _remedy(predictions, references)
         )
     return pairs
 
 
-def match(names: Collection[str], references: Collection[str]) -> dict[str, str]:
-    """The names that have a reference, with its id.
-
-    When no name is an id, a suffix or top folder that is constant on one side is set aside,
-    provided that exactly one way of doing so pairs every name.
-    """
-    known = set(references)
-    if exact := {name: name for name in names if name in known}:
-        return exact
-    found: list[dict[str, str]] = []
-    for their_folder, targets in _shortened(references, any_suffix=False):
-        for folder, stems in _shortened(names, any_suffix=True):
-            # Dropping a folder on both sides would pair one scene's t1 with another's.
-            if not (folder and their_folder) and stems.keys() <= targets.keys():
-                pairs = {name: targets[stem] for stem, name in stems.items()}
-                if pairs not in found:
-                    found.append(pairs)
-    return found[0] if len(found) == 1 else {}
-
-
-def _shortened(names: Collection[str], any_suffix: bool) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each way to drop a top folder and a suffix that all share: the folder, and names by stem."""
-    first = next(iter(names), "")
-    if any_suffix:
-        suffixes = [first[found.start() :] for found in _SUFFIX.finditer(first)]
-    else:
-        suffixes = [found[0] for found in _REFERENCE_SUFFIX.finditer(first)]
-    folder, nested, _ = first.partition("__")
-    for prefix in ["", folder + nested] if nested else [""]:
-        for suffix in ["", *suffixes[-4:]]:
-            if all(name.startswith(prefix) and name.endswith(suffix) for name in names):
-                yield prefix, {name[len(prefix) : len(name) - len(suffix)]: name for name in names}
+def _remedy(predictions: Iterable[str], references: Iterable[str]) -> str:
+    for side, names in (("references", references), ("predictions", predictions)):
+        if kinds := several_kinds(names):
+            return (
+                f"The {side} hold several kinds of file for one frame: {kinds}. "
+                "Keep only the kind that is to be scored."
+            )
+    return (
+        f"Name each after the tile that it predicts, such as {listed(sorted(references), 3)}, "
+        "and not by its place in a list. Remove any file that predicts none of them."
+    )

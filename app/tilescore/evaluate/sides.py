@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilescore.errors import InvalidInput
-from tilescore.evaluate import folders, layout
+from tilescore.evaluate import batches, folders, layout
 from tilescore.evaluate.files import Layer, TileFiles
 from tilescore.evaluate.metadata import TileMetadata
 from tilescore.evaluate.names import is_cut_from, pair
@@ -32,14 +32,18 @@ def gather(
 
     Their files can be read until `stack` closes.
     """
-    references, metadata = _references(stack, reference, layers)
-    predictions = _predictions(stack, prediction, references)
+    kind, count = suite.protocol.kind, batches.batch_size(prediction, reference)
+    references, metadata = _references(stack, reference, kind, count)
+    for name, layer in layers.items():
+        for tile, file in _layer_by_tile(stack, name, layer, references, kind, count).items():
+            references[tile][name] = file
+    predictions = _predictions(stack, prediction, references, count)
     precut = tile_size is not None and any(is_cut_from(name, references) for name in predictions)
     if _is_single(prediction) and len(references) == 1 and not precut:
         predictions = dict(zip(references, predictions.values(), strict=True))
     warnings = layout.layer_warnings(references, suite.layers)
     if tile_size is None:
-        return *_joined(_paired(predictions, references), references, metadata), warnings
+        return *_joined(_paired(predictions, references, kind), references, metadata), warnings
     return *_cut(stack, suite, predictions, references, metadata, tile_size, precut), warnings
 
 
@@ -55,9 +59,9 @@ def _cut(
     """Predictions are `precut` when the model was run on a benchmark's tiles, one by one."""
     from tilescore.evaluate.scenes import Cutter, Tiling
 
-    tiling = Tiling(tile_size)
+    tiling, kind = Tiling(tile_size), suite.protocol.kind
     cutter = stack.enter_context(Cutter(suite.protocol))
-    whole = {} if precut else _paired(predictions, references)
+    whole = {} if precut else _paired(predictions, references, kind)
     tiles: dict[str, TileFiles] = {}
     for name, files in references.items():
         layers = layout.tile_layers(whole.get(name, {}), files)
@@ -65,7 +69,9 @@ def _cut(
         found = cutter.tiles(name, read, metadata.get(name, _NO_METADATA), tiling)
         tiles |= {tile.id: tile for tile in found}
     own: dict[str, dict[str, Layer]] = {}
-    predicted: dict[str, Mapping[str, Layer]] = {**_paired(predictions, tiles)} if precut else {}
+    predicted: dict[str, Mapping[str, Layer]] = (
+        {**_paired(predictions, tiles, kind)} if precut else {}
+    )
     for name, tile in tiles.items():
         assert tile.metadata.position
         source = tile.metadata.position.source
@@ -75,8 +81,8 @@ def _cut(
     return _joined(predicted, own, {name: tile.metadata for name, tile in tiles.items()})
 
 
-def _paired(predictions: _Tiles, references: Mapping[str, object]) -> _Tiles:
-    return {tile: predictions[own] for own, tile in pair(predictions, references).items()}
+def _paired(predictions: _Tiles, references: Mapping[str, object], kind: str) -> _Tiles:
+    return {tile: predictions[name] for name, tile in pair(predictions, references, kind).items()}
 
 
 def _joined(
@@ -98,31 +104,46 @@ def _joined(
 
 
 def _references(
-    stack: ExitStack, reference: Any, layers: Mapping[str, Any]
-) -> tuple[_Tiles, Mapping[str, TileMetadata]]:
-    references: dict[str, dict[str, Path | Raster]]
-    metadata: Mapping[str, TileMetadata] = {}
-    if _is_path(reference):
-        opened = stack.enter_context(folders.open_references(reference))
-        references = {tile: dict(files) for tile, files in opened.tiles.items()}
-        metadata = opened.metadata
-    else:
-        references = {_ARRAY_ID: {"reference": _raster("reference", reference)}}
-    for name, layer in layers.items():
-        if _is_single(layer):  # serves every tile
-            shared = Path(layer).expanduser() if _is_path(layer) else _raster(name, layer)
-            for files in references.values():
-                files[name] = shared
-        else:
-            found = stack.enter_context(folders.open_references(layer)).tiles
-            for own, tile in layout.attach_files(name, found, references, str(layer)).items():
-                references[tile][name] = found[own]["reference"]
-    return references, metadata
+    stack: ExitStack, reference: Any, kind: str, count: int | None
+) -> tuple[dict[str, dict[str, Path | Raster]], Mapping[str, TileMetadata]]:
+    if not _is_path(reference):
+        arrays = batches.split("reference", reference, count) if count else {_ARRAY_ID: reference}
+        return {tile: {"reference": _raster("reference", a)} for tile, a in arrays.items()}, {}
+    if count:
+        raise InvalidInput(
+            f"The prediction is a batch of {count} tiles, which have no names to pair with files. "
+            "Give the references as a batch too, or save each prediction under its tile's name."
+        )
+    opened = stack.enter_context(folders.open_references(reference, kind))
+    return {tile: dict(files) for tile, files in opened.tiles.items()}, opened.metadata
 
 
-def _predictions(stack: ExitStack, prediction: Any, references: _Tiles) -> _Tiles:
+def _layer_by_tile(
+    stack: ExitStack, name: str, layer: Any, references: _Tiles, kind: str, count: int | None
+) -> Mapping[str, Path | Raster]:
+    """A layer that was given as a keyword."""
+    if not _is_single(layer):
+        files = stack.enter_context(folders.open_references(layer, kind)).tiles
+        paired = layout.attach_files(name, files, references, str(layer))
+        # A folder of depths with their masks gives the masks.
+        return {tile: files[n].get(name, files[n]["reference"]) for n, tile in paired.items()}
+    if _is_path(layer):
+        return dict.fromkeys(references, Path(layer).expanduser())
+    first = next(iter(references.values()))["reference"]
+    size = first.header.shape[1:] if isinstance(first, Raster) else ()
+    if count and not batches.is_shared(name, layer, count, size):
+        return {t: _raster(name, a) for t, a in batches.split(name, layer, count).items()}
+    return dict.fromkeys(references, _raster(name, layer))
+
+
+def _predictions(
+    stack: ExitStack, prediction: Any, references: _Tiles, count: int | None
+) -> _Tiles:
     if _is_path(prediction):
         return stack.enter_context(folders.open_predictions(prediction))
+    if count:
+        arrays = batches.split("prediction", prediction, count)
+        return {tile: {"prediction": _raster("prediction", a)} for tile, a in arrays.items()}
     if len(references) != 1:
         raise InvalidInput(
             f"The prediction is one array, but there are {len(references)} references. "

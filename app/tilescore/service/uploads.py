@@ -1,6 +1,6 @@
 """From uploaded bytes to stored rasters, arranged into tiles."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from io import BytesIO
@@ -9,10 +9,12 @@ from unicodedata import normalize
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from tilescore.errors import InvalidInput, InvalidLayout, TooLarge
+from tilescore.errors import InvalidInput, InvalidLayout, NotARaster, TooLarge
 from tilescore.evaluate.archives import MAX_ENTRIES, is_archive, members
 from tilescore.evaluate.layout import arrange, find_table
 from tilescore.evaluate.metadata import TileMetadata
+from tilescore.evaluate.names import extension
+from tilescore.evaluate.recognition import HEAD_BYTES, SHARED_EXTENSIONS
 from tilescore.evaluate.table import read_table
 from tilescore.rasters import Header, read_header
 from tilescore.service.context import Service
@@ -112,16 +114,20 @@ def stored_layers(service: Service, layers: Iterable[tuple[str, str, bytes]]) ->
 
 @contextmanager
 def stored_files(
-    service: Service, files: Iterable[NamedFile], main: Literal["prediction", "reference"]
+    service: Service,
+    files: Iterable[NamedFile],
+    main: Literal["prediction", "reference"],
+    kind: str | None = None,
 ) -> Iterator[Upload]:
     """Store rasters and the contents of archives, and arrange them by their names.
 
     Only those that are among the upload's tiles when the block ends, without raising, are kept.
+    `kind` is the protocol's. It settles what a mask that lies beside a reference is.
     """
     writer = _Writer[str](service)
     kept: set[str] = set()
     try:
-        yield (upload := _store_files(service, files, main, writer))
+        yield (upload := _store_files(service, files, main, kind, writer))
         kept = digests_of(upload.tiles)
     finally:
         _discard(service, set(writer.digests.values()) - kept)
@@ -165,11 +171,13 @@ def _store_files(
     service: Service,
     files: Iterable[NamedFile],
     main: Literal["prediction", "reference"],
+    kind: str | None,
     writer: _Writer[str],
 ) -> Upload:
     upload = Upload()
     found: dict[str, Header | InvalidInput] = {}
     table: dict[str, bytes] = {}
+    heads: dict[str, bytes] = {}
     for name, data in _contents(files, service.settings):
         refuse_sidecar(name, data)
         if name in found:
@@ -181,6 +189,8 @@ def _store_files(
         except InvalidInput as error:
             # Only the whole list of names tells a broken raster from a stray file.
             found[name] = error.with_traceback(None)
+            if name.lower().endswith((".xml", ".txt", ".csv")):
+                heads[name] = data[:HEAD_BYTES]
             continue
         writer.add(name, data)
     digests = writer.flush()
@@ -189,12 +199,35 @@ def _store_files(
         upload.metadata = read_table(data)
     if table and len(found) == 1:
         return upload
-    for tile, names in arrange(list(found), main=main).items():
+    contents = _Uploaded(digests.keys(), heads)
+    for tile, names in arrange(list(found), main, contents=contents, kind=kind).items():
         for layer, name in names.items():
             if isinstance(header := found[name], InvalidInput):
-                raise header
+                raise header if extension(name) else _needs_conversion(name)
             upload.tiles.setdefault(tile, {})[layer] = Stored(digests[name], header)
     return upload
+
+
+@dataclass(frozen=True)
+class _Uploaded:
+    """What is known of files that GDAL may not open, since they could name others on the server."""
+
+    rasters: Collection[str]
+    heads: Mapping[str, bytes]
+
+    def head(self, name: str) -> bytes:
+        return self.heads.get(name, b"")
+
+    def opens(self, name: str) -> bool:
+        # What may be a tile offline is refused rather than left out.
+        return name in self.rasters or name.rpartition(".")[2].lower() in SHARED_EXTENSIONS
+
+
+def _needs_conversion(name: str) -> NotARaster:
+    return NotARaster(
+        f"{name} is in no format that the server reads. Send the files with the tilescore command "
+        "or the Python client, which convert rasters and leave other files out."
+    )
 
 
 def _contents(files: Iterable[NamedFile], settings: Settings) -> Iterator[tuple[str, bytes]]:
@@ -204,7 +237,10 @@ def _contents(files: Iterable[NamedFile], settings: Settings) -> Iterator[tuple[
         archive = is_archive(file, filename)
         for name, data in members(file) if archive else [(filename, file.read(limit + 1))]:
             if len(data) > limit:
-                raise TooLarge(f"{name} is over the limit of {limit:,} bytes. Cut it into tiles.")
+                raise TooLarge(
+                    f"{name} is over the limit of {limit:,} bytes. "
+                    "Make its reference a scene to cut, as --tile-size does."
+                )
             count, total = count + 1, total + len(data)
             if count > MAX_ENTRIES or total > settings.max_upload_size:
                 raise TooLarge(
