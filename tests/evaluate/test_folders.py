@@ -37,7 +37,7 @@ def saved_as(tmp_path, driver, ending, **options):
     source = on_map(tmp_path / "source.tif", HEIGHTS)
     for tile in "ab":
         rasterio.shutil.copy(source, tmp_path / f"r/{tile}{ending}", driver=driver, **options)
-        on_map(tmp_path / f"p/{tile}.tif", HEIGHTS + 1)
+        np.save(tmp_path / f"p/{tile}.npy", HEIGHTS + 1)
     return tmp_path / "p", tmp_path / "r"
 
 

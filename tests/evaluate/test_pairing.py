@@ -172,3 +172,8 @@ def test_a_models_mask_is_left_out_unless_the_benchmark_has_such_a_tile():
 
     assert pair(names, ["0_depth"]) == {"0_depth": "0_depth"}
     assert pair(names, names) == {name: name for name in names}
+
+
+def test_a_mask_that_lost_its_depth_is_no_tile():
+    with pytest.raises(InvalidLayout, match=r"no reference beside them.*1_depth_mask"):
+        arrange(["0_depth.npy", "0_depth_mask.npy", "1_depth_mask.npy"], "reference")

@@ -100,5 +100,5 @@ def test_an_azimuth_is_not_guessed_on_a_transposed_grid(tmp_path):
     vector = scored(tmp_path, place, 90, sun=[math.sqrt(3), 0, 1])
 
     assert angles.metrics["photo_consistency"].value is None
+    assert "mirror image" in str(angles.tiles[0])
     assert vector.metrics["photo_consistency"].value > 0.99
-    assert vector.tiles[0].details["photo_consistency"]["sun_azimuth"] is None

@@ -63,6 +63,16 @@ def companion_layers(files: Mapping[str, str], kind: str | None) -> dict[str, tu
                 "they mark valid pixels, put them in mask/ and the references in reference/."
             )
         layers[mask] = tile, "mask"
+    mask_roles = {split_role(mask)[1] for mask in layers} - {
+        split_role(t)[1] for t, _ in layers.values()
+    }
+    if mask_roles and (
+        orphans := [files[n] for n in files if n not in layers and split_role(n)[1] in mask_roles]
+    ):
+        raise InvalidLayout(
+            f"These masks have no reference beside them, as the others do: {listed(orphans)}. "
+            "Add their references."
+        )
     frames = _by_frame(name for name in files if name not in layers)
     for roles in frames.values() if kind in _SURFACES else ():
         depths = [name for name, role in roles.items() if _is_depth(role)]

@@ -45,7 +45,7 @@ def _tangents(crs: str | None, place: tuple[float, float]) -> NDArray[np.float64
     if not (crs and units and units.ellipsoid):
         return _FLAT_MAP
     if not units.projected and "DERIVINGCONVERSION" not in crs:  # that is, no rotated pole
-        return _FLAT_MAP * [math.cos(place[1] * units.factor), 1]
+        return np.array([[math.cos(place[1] * units.factor), 0], [0, 0], [0, 1]])
     from tilescore.rasters.projection import ground_per_unit
 
     # Neighbouring tiles share the answer for a cell, which their pixel size has asked for already.

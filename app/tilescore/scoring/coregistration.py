@@ -131,7 +131,7 @@ def _differences(sample: _Sample, offset: Array, scaled: bool) -> Array:
     for _ in range(_REWEIGHTINGS):
         weighted = weights * terms
         coefficients = np.linalg.lstsq(weighted @ terms.T, weighted @ observed.T)[0]
-        residuals = observed - coefficients.T @ terms
+        residuals: Array = observed - coefficients.T @ terms
         residuals[0] -= np.median(residuals[0])
         weights = _weights(residuals[0])[0]
     if scaled:

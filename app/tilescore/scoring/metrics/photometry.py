@@ -22,6 +22,7 @@ from tilescore.scoring.surface import (
     steps,
     surfaces,
 )
+from tilescore.scoring.tile import Tile
 from tilescore.scoring.windows import ssim7
 
 FITTED_INCIDENCE = math.radians(45)
@@ -91,7 +92,7 @@ class Renderings:
     prediction: Array
     reference: Array
     sun: Array
-    """[3, tiles]: east, south and up, along each tile's own axes. NaN where it is not known."""
+    """[3, tiles]: east, south and up, along each tile's own axes."""
     has_contrast: Array
     has_shading: Array
 
@@ -141,9 +142,9 @@ class PhotoConsistency(SurfaceMetric):
         predicted = ssim7(images.prediction, images.ortho)
         true = ssim7(images.reference, images.ortho)
         east, south, up = images.sun
-        has_sun = xp.isfinite(east)
+        has_sun = xp.asarray([not _cannot_place_sun(batch, tile) for tile in batch.tiles])
         counted = images.has_contrast & images.has_shading & has_sun
-        north = xp.asarray([tile.north for tile in batch.tiles])
+        north = xp.asarray([_north(tile) for tile in batch.tiles])
         return {
             "sum": predicted.sums[0] * counted,
             "count": predicted.count * counted,
@@ -156,7 +157,7 @@ class PhotoConsistency(SurfaceMetric):
         }
 
     def finalize(
-        self, sum: float, count: float, windows: float, has_contrast: bool, has_sun: bool
+        self, sum: float, count: float, windows: float, has_contrast: bool, has_sun: bool = True
     ) -> float:
         if not has_sun:
             raise Undefined("the grid is a mirror image, so give its sun as a vector")
@@ -222,11 +223,21 @@ def _stretch(batch: Batch, layer: Layer) -> tuple[Array, Array]:
     return photo, has_contrast
 
 
+def _north(tile: Tile) -> float:
+    """No one angle turns azimuths onto a mirrored tile, so its own top stands in."""
+    return 0.0 if math.isnan(tile.north) else tile.north
+
+
+def _cannot_place_sun(batch: Batch, tile: Tile) -> bool:
+    """Whether the tile is mirrored and its sun is given by an azimuth."""
+    return math.isnan(tile.north) and len(batch.protocol.sun or tile.sun or ()) == 2
+
+
 def _sun(batch: Batch, photo: Array, spacing: tuple[f32, f32]) -> tuple[Array, Array]:
     """Each tile's sun vector, and whether it had to be fitted."""
     xp = batch.xp
     suns = [batch.protocol.sun or tile.sun for tile in batch.tiles]
-    norths = (tile.north for tile in batch.tiles)
+    norths = map(_north, batch.tiles)
     vectors = [sun_vector(sun or (0, 0), north) for sun, north in zip(suns, norths, strict=True)]
     given = xp.asarray(vectors).T
     fitted = xp.asarray([sun is None for sun in suns])
