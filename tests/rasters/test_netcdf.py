@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rasterio import Affine
 
 from tests.rasters.files import every_reading, plain
+from tilescore.errors import NotARaster
 from tilescore.rasters import read_header
 
 LATITUDES, LONGITUDES = 59.5 + np.arange(3) / 2, 250 + np.arange(4) / 2
@@ -99,3 +100,12 @@ def test_positive_down_differs_from_positive_up(tmp_path):
 
     for raster in every_reading(classic(tmp_path / "a.nc", CF, np.ones((3, 4)), positive="down")):
         assert raster.header.grid.vertical_mismatch(up) == ("positive down", "positive up")
+
+
+@pytest.mark.parametrize("save", [classic, hdf5])
+def test_a_truncated_file_is_refused(tmp_path, save):
+    path = save(tmp_path / "a.nc", CF, np.ones((3, 4)))
+    path.write_bytes(path.read_bytes()[:-20])
+
+    with pytest.raises(NotARaster):
+        read_header(path)

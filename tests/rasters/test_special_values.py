@@ -22,6 +22,7 @@ def assert_holes(path, holes, data):
         ("i2", {"MISSING_CONSTANT": "16#8001#", "LOW_REPR_SATURATION": 7}, [-32767, 7], [0, 1]),
         ("i2", {"MISSING_CONSTANT": '"N/A"'}, [], [0, 1]),
         ("i2", {"MISSING_CONSTANT": "-9999 <m>"}, [-9999], [0]),
+        ("u1", {"VALID_MINIMUM": 0}, [], [0, 1]),
         ("u2", {"NULL": 65535}, [65535], [0, 1]),
         ("u1", {"CORE_NULL": 0, "CORE_HIGH_REPR_SATURATION": 255}, [0, 255], [1, 254]),
         ("f4", {"NULL": "16#C61C3C00#", "INVALID_CONSTANT": -999.9}, [-9999, -999.9], [0, -999]),
@@ -41,6 +42,14 @@ def test_pds3_special_values(tmp_path, dtype, keywords, holes, data):
     path = pds3(tmp_path / "a.LBL", np.array([holes + data], dtype), **keywords)
 
     assert_holes(path, holes, data)
+
+
+def test_a_pds3_label_in_latin_1(tmp_path):
+    path = pds3(tmp_path / "a.LBL", np.array([[7, 0]], "i2"), NOTE='"45°"', UNIT="KM", NULL=7)
+    path.write_text(path.read_text(), "latin-1")
+
+    assert_holes(path, [7], [0])
+    assert read_header(path).metres_per_unit == 1000
 
 
 def test_pds4_special_constants(tmp_path):

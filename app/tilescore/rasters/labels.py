@@ -19,6 +19,7 @@ _SPECIAL = re.compile(
     r"(INVALID|UNKNOWN|NOT_APPLICABLE|ERROR|SATURATED|INFINITY)(_CONSTANT)?|(LOW|HIGH)_\w+_SATURATION"
 )
 _BITS = re.compile(r"(?i)(2|8|16)#([\da-f]+)#|0x([\da-f]+)")
+_LABEL_BYTES = 2**18
 _UNIT_KEYS = "UNIT", "UNITS", "SAMPLE_UNIT"
 _SCALE_KEYS = "SCALING_FACTOR", "MULTIPLIER", "OFFSET", "BASE"
 
@@ -43,7 +44,17 @@ def declarations(dataset: Dataset) -> Declarations:
 
 def _pds3(dataset: Dataset) -> Declarations:
     keywords = _keywords(dataset, "json:PDS", ("IMAGE", "QUBE", "SPECTRAL_QUBE"))
+    keywords = keywords or _image_lines(Path(dataset.files[0]))
     return replace(_constants(dataset, keywords), unit=_unit(keywords))
+
+
+def _image_lines(label: Path) -> dict[str, Any]:
+    """The keywords of a label that is not UTF-8, which rasterio does not pass on from GDAL."""
+    with label.open("rb") as file:
+        text = re.sub(r"/\*.*", "", file.read(_LABEL_BYTES).decode("latin-1"))
+    image = re.search(r"(?ims)^ *OBJECT *= *IMAGE\s(.*?)^ *END_OBJECT", text)
+    lines = re.findall(r"(?m)^ *(?:CORE_)?(\w+) *= *(\S[^<\r\n]*)", image[1] if image else "")
+    return {key: value.strip("\"' ") for key, value in lines}
 
 
 def _pds4(dataset: Dataset) -> Declarations:
@@ -111,9 +122,10 @@ def _constants(dataset: Dataset, keywords: Mapping[str, Any]) -> Declarations:
     )
     dtype = np.dtype(dataset.dtypes[0])
     valid = valid_range((least, most), dtype, dataset.scales[0], dataset.offsets[0])
-    if not (nulls := [keywords[key] for key in keywords if _NULL.fullmatch(key)]):
+    nulls = [keywords[key] for key in keywords if _NULL.fullmatch(key)]
+    if not nulls and (least != 0 or dataset.driver != "PDS"):
         return Declarations(special=special, valid=valid)
-    # Where GDAL misses or cannot parse the label's null, it reports 0, or its type's usual one.
+    # Where GDAL finds no null that it can parse, it reports 0 or its type's usual one.
     usual = [dataset.nodata] if dataset.nodata and abs(dataset.nodata) > 1e-30 else []
     nodata = next(iter([*_numbers(nulls, dataset), *usual]), None)
     return Declarations(special=(*special, *usual), valid=valid, nodata=(nodata,) * dataset.count)

@@ -12,6 +12,7 @@ from rasterio.crs import CRS
 from tilescore.rasters.gdal import Dataset
 from tilescore.rasters.grid import Grid
 from tilescore.rasters.nodata import Declarations
+from tilescore.rasters.raster import damaged
 
 _LIMITS = "valid_range", "valid_min", "valid_max"
 _AXES = {
@@ -83,10 +84,13 @@ def _variable(dataset: Dataset) -> _Variable:
     path, name = Path(dataset.files[0]), dataset.get_tag_item("NETCDF_VARNAME", bidx=1)
     with path.open("rb") as file:
         signature = file.read(4)
-    if signature in (b"CDF\x01", b"CDF\x02"):
-        return _classic(path, name)
-    if signature == b"\x89HDF":
-        return _hdf5(path, name)
+    try:
+        if signature in (b"CDF\x01", b"CDF\x02"):
+            return _classic(path, name)
+        if signature == b"\x89HDF":
+            return _hdf5(path, name)
+    except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise damaged("netCDF", error) from None
     tags = dataset.tags(1)  # Only GDAL reads CDF-5.
     texts = {key: tags[key].strip("{}") for key in (*_LIMITS, "missing_value") if key in tags}
     return _Variable((), {key: np.fromstring(text, sep=",") for key, text in texts.items()})
