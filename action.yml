@@ -23,6 +23,8 @@ inputs:
   version:
     description: The model's version.
     default: ${{ github.sha }}
+  encoding:
+    description: What the stored values of `predictions` mean, as one KEY=VALUE on each line.
   promote:
     description: An alias to point at the run if it passes. Needs `benchmark`.
   allow-no-baseline:
@@ -59,6 +61,7 @@ runs:
         GATE_BENCHMARK: ${{ inputs.benchmark }}
         GATE_MODEL: ${{ inputs.model }}
         GATE_VERSION: ${{ inputs.version }}
+        GATE_ENCODING: ${{ inputs.encoding }}
         GATE_PROMOTE: ${{ inputs.promote }}
         GATE_ALLOW_NO_BASELINE: ${{ inputs.allow-no-baseline }}
         GATE_TIMEOUT: ${{ inputs.timeout }}

@@ -14,6 +14,12 @@ refuse() {
   refuse "Give the inputs predictions, benchmark and model, or else run."
 [[ ! $GATE_RUN || ! $GATE_PREDICTIONS ]] || refuse "Give the input predictions or run, not both."
 [[ ! $GATE_PROMOTE || $GATE_BENCHMARK ]] || refuse "The input promote needs benchmark."
+submission=(--benchmark "$GATE_BENCHMARK" --model "$GATE_MODEL" --version "$GATE_VERSION")
+while IFS= read -r line; do
+  [[ $line =~ [^[:space:]] ]] || continue
+  [[ ! $GATE_RUN ]] || refuse "The input encoding goes with predictions. A run already has its own."
+  submission+=(--encoding "$line")
+done <<<"${GATE_ENCODING:-}"
 options=(--policy "$GATE_POLICY" --timeout "$GATE_TIMEOUT")
 options+=(--junit "$GATE_JUNIT" --markdown "$GITHUB_STEP_SUMMARY")
 case $GATE_ALLOW_NO_BASELINE in
@@ -30,8 +36,7 @@ fi
 
 run=$GATE_RUN
 if [[ ! $run ]]; then
-  run=$(tilescore submit --benchmark "$GATE_BENCHMARK" --model "$GATE_MODEL" \
-    --version "$GATE_VERSION" --id -- "$GATE_PREDICTIONS")
+  run=$(tilescore submit "${submission[@]}" --id -- "$GATE_PREDICTIONS")
 fi
 [[ $run =~ ^[[:alnum:]]+$ ]] || refuse "The input run is not a run's id."
 echo "run=$run" >>"$GITHUB_OUTPUT"

@@ -54,6 +54,12 @@ class StillScoring(ServiceError):
     code = "still_scoring"
 
 
+class StillChecking(ServiceError):
+    """A draft's references are still being read. Asking again is safe."""
+
+    code = "still_checking"
+
+
 class Unauthorized(ServiceError):
     """The token is absent, unknown or revoked."""
 
@@ -101,6 +107,7 @@ STATUSES: dict[type[TilescoreError], int] = {
     NotFound: 404,
     Conflict: 409,
     StillScoring: 409,
+    StillChecking: 409,
     TooLarge: 413,
     InvalidInput: 422,
     TooManyRequests: 429,

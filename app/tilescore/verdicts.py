@@ -284,3 +284,5 @@ class Verdict(Result):
     baselines: dict[str, str | None]
     """The run that each of the policy's baselines meant. Null for one allowed to be missing."""
     checks: list[Check]
+    warnings: list[str] = Field(default_factory=list)
+    """The run's own, whatever the status. Empty where results are withheld."""

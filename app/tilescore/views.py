@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field, SerializerFunctionWrapHandler, field_serializer
 
-from tilescore.results import MetricInfo, MetricSummary, Result
+from tilescore.results import MetricInfo, MetricSummary, Result, Suspicion
 from tilescore.verdicts import Interval, Verdict
 
 Item = TypeVar("Item")
@@ -55,7 +55,7 @@ class BenchmarkView(Result):
     metric_layers: list[str]
     """The layers that its metrics read, where a tile has them. Empty where results are withheld."""
     protocol: dict[str, Any]
-    """Resolved in full. On a hidden benchmark, only an admin gets the metrics' `params`."""
+    """Resolved in full. If hidden, only admins get `reference_encoding` and metrics' `params`."""
     metrics: list[MetricInfo]
     hidden: bool
     """Whether only admins see its references and the results of single tiles."""
@@ -144,8 +144,14 @@ class RunView(Scored):
     warnings: list[str] = Field(default_factory=list)
     unranked: str | None = None
     """Why a run that is done cannot be ranked."""
+    suspicions: list[Suspicion] = Field(default_factory=list)
+    """Evidence that its files were misread. Each is a warning too, and leaves it unranked."""
+    encoding: dict[str, Any] = Field(default_factory=dict)
+    """Its own keys for what its predictions' stored values mean, over the protocol's."""
     metric_versions: dict[str, int]
     """The version of each metric that scored every one of its tiles."""
+    scoring_version: int = 1
+    """The same for the steps that all metrics share: reading, decoding and alignment."""
     rescored_from: str | None = None
     """The run whose stored predictions this one scores."""
     metadata: dict[str, Any]
@@ -173,6 +179,8 @@ class Entry(Scored):
     run: str
     model: str
     version: str
+    encoding: dict[str, Any] | None = None
+    """The run's own keys for its predictions' encoding. Null if hidden."""
     aliases: list[str] = Field(default_factory=list)
     metrics: dict[str, MetricSummary]
     """On a slice, each has only its `value`, `n` and `distance`."""

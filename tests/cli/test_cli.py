@@ -271,7 +271,7 @@ def test_a_summary_shows_each_class_and_the_references_own_value(capsys):
 def test_the_worst_tiles_come_with_their_warnings_and_a_link(embedded, bench, tmp_path):
     flipped = np.load(tmp_path / "truth" / "b.npy")[::-1]
     made = write(tmp_path / "flipped", references() | {"b.npy": npy(flipped)})
-    run = invoke(*submit(made, bench, "--wait", "--id")).stdout.strip()
+    run = invoke(*submit(made, bench, "--wait", "--id"), status=2).stdout.strip()
 
     said = invoke("tiles", run, "--worst", "rmse").stderr
 

@@ -1,6 +1,7 @@
 """A release pipeline against a real server: by commands, as a GitHub Action, and on GitLab."""
 
 import csv
+import io
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 import yaml
 from standardwebhooks import Webhook
@@ -16,7 +18,7 @@ from standardwebhooks import Webhook
 from tests.cli.test_cli import PROTOCOL, as_json, invoke, rows
 from tests.service import direct, servers
 from tests.service.releases import REFERENCES, USUAL, WOBBLE, files, receiving
-from tests.service.terrain import unique, write
+from tests.service.terrain import npy, unique, write
 from tilescore.local import listen
 from tilescore.service.server import running
 from tilescore.web.app import install
@@ -157,6 +159,44 @@ def test_the_action_promotes_a_good_model_and_blocks_a_bad_one(embedded, bench):
     assert "Gate failed" in Path("summary.md").read_text()
     assert ElementTree.parse("tilescore-junit.xml").getroot().get("failures") == "1"
     assert action(**common) == (2, {})
+
+
+def test_the_action_takes_an_encoding_as_text(embedded, bench):
+    common = {"url": embedded.url, "token": embedded.token, "policy": "gate.yaml"}
+    common |= {"allow-no-baseline": "true", "benchmark": bench, "model": "m", "version": "1"}
+    folder = str(write(Path("made"), files(USUAL + 1)))
+
+    status, outputs = action(
+        **common, predictions=folder, encoding="offset=-1\r\n\nnodata=[-1, -2]\n"
+    )
+
+    run = as_json("run", outputs["run"])
+    assert (status, run["encoding"]) == (0, {"offset": -1, "nodata": [-1, -2]})
+    assert run["metrics"]["rmse"]["value"] == pytest.approx(USUAL.mean())
+    assert action(**common, predictions=folder, encoding="scale=$(touch ran)") == (2, {})
+    assert not Path("ran").exists()
+    assert action(**common, run=run["id"], encoding="scale=2") == (2, {})
+
+
+def test_a_first_gate_that_passes_shows_warnings_in_every_report(embedded, bench):
+    upside_down = {name: npy(-np.load(io.BytesIO(data))) for name, data in files(USUAL).items()}
+    affine = ["--protocol", "terrain-affine", *PROTOCOL[2:], "--set", "min_coverage=0"]
+    invoke("benchmark", "create", bench, "truth", *affine, "--encoding", "accept=inverted")
+    model = ["--benchmark", bench, "--model", "m", "--version", "1"]
+    made = write(Path("made"), files(USUAL) | {"t00.npy": upside_down["t00.npy"]})
+    run = json.loads(invoke("submit", made, *model, "--wait", "--json").stdout)
+    words = " ".join(run["warnings"][0].split()[2:6])
+
+    files_too = ["--allow-no-baseline", "--junit", "gate.xml", "--markdown", "gate.md"]
+    terminal = gate(run["id"], *files_too, status=0).stdout
+
+    verdict = json.loads(gate(run["id"], "--allow-no-baseline", "--json", status=0).stdout)
+    assert verdict["warnings"] == run["warnings"]
+    cases = [case.findtext("system-out") for case in ElementTree.parse("gate.xml").iter("testcase")]
+    with embedded.http() as http:
+        page = http.get(f"/runs/{run['id']}").text.partition('id="gates"')[2].partition("<table")[0]
+    for report in (terminal, Path("gate.md").read_text(), page, *cases):
+        assert words in report
 
 
 def test_the_actions_script_passes_shellcheck():

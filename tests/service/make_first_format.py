@@ -20,14 +20,19 @@ def main(scratch):
         direct.submit(service, "a", offset=1)
         direct.drain(service)
         direct.submit(service, "a", offset=2, version="2")
+    keep(scratch, "0001", FOLDER)
+
+
+def keep(scratch, migration, folder):
+    """Shrinks a data folder, and puts it in the place of `folder`."""
     with closing(sqlite3.connect(scratch / "tilescore.db", isolation_level=None)) as database:
-        if database.execute("SELECT version_num FROM alembic_version").fetchone() != ("0001",):
-            raise SystemExit("The tables are past the first format.")
+        if database.execute("SELECT version_num FROM alembic_version").fetchone() != (migration,):
+            raise SystemExit(f"The tables are past format {migration}.")
         database.executescript("PRAGMA journal_mode = DELETE; PRAGMA page_size = 512; VACUUM")
     for empty in [path for path in scratch.glob("rasters/*") if not any(path.iterdir())]:
         empty.rmdir()
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    shutil.copytree(scratch, FOLDER)
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(scratch, folder)
 
 
 if __name__ == "__main__":

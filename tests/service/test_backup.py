@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from threading import Event
 
 import pytest
 
@@ -10,9 +11,9 @@ from tilescore.problems import ServiceError
 from tilescore.service.comparisons.queries import compare
 from tilescore.service.gates import verdicts
 from tilescore.service.housekeeping import keep_house
-from tilescore.service.paging import Paging
 from tilescore.service.runs import ending, queries, rescoring
 from tilescore.service.storage.backup import back_up, restore
+from tilescore.service.upgrading import upgrade
 from tilescore.verdicts import Policy
 
 FIRST_FORMAT = Path(__file__).with_name("first_format")
@@ -89,9 +90,9 @@ def test_a_backup_of_the_first_format_restores(service, tmp_path):
 
 def test_a_run_of_the_first_format_compares_and_gates(tmp_path):
     with direct.deployment(shutil.copytree(FIRST_FORMAT, tmp_path / "data")) as service:
+        upgrade(service, Event())
         drain(service)
-        runs = queries.listing(service, admin(service), Paging()).items
-        new, old = (queries.visible(service, admin(service), run.id) for run in runs)
+        old, new = (queries.visible(service, admin(service), row.run) for row in board(service))
         rules = [{"metric": "rmse", "max_regression": 0.5}]
         policy = Policy(baseline=old.id, confidence=None, rules=rules)
 

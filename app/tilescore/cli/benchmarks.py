@@ -1,6 +1,6 @@
 """`tilescore benchmark`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -22,6 +22,8 @@ def benchmark() -> None:
 @click.argument("reference")
 @options.protocol
 @options.settings
+@options.encoding
+@options.reference_encoding
 @click.option(
     "--input",
     "inputs",
@@ -43,6 +45,8 @@ def create(
     reference: str,
     protocol: str,
     settings: tuple[str, ...],
+    encoding: dict[str, Any],
+    reference_encoding: dict[str, Any],
     inputs: tuple[str, ...],
     hidden: bool,
     tile_size: int | None,
@@ -54,14 +58,14 @@ def create(
     REFERENCE is a file, a folder or an archive: flat, or with reference/, other layer folders
     such as mask/ and ortho/, and tiles.csv.
     """
-    from tilescore.evaluate.protocols import parse_settings
-
     with progress_bar("Uploading") as progress:
         made = options.connect().create_benchmark(
             name,
             reference,
             protocol,
-            parse_settings(settings),
+            options.protocol_settings(
+                settings, encoding=encoding, reference_encoding=reference_encoding
+            ),
             inputs=inputs or None,
             hidden=hidden,
             tile_size=tile_size,

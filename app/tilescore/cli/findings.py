@@ -62,6 +62,9 @@ def print_verdict(verdict: Verdict, links: Links) -> None:
             click.echo(one_line(check.message))
             _print_tiles(verdict.run, check.worst_tiles, links)
     click.echo()
+    # They are part of the verdict, so they go where it goes, and not to standard error.
+    for warning in verdict.warnings:
+        click.echo(f"Warning: {one_line(warning)}")
     for name, baseline in verdict.baselines.items():
         if baseline:
             click.echo(f"Compare with {name}: {links.comparison(verdict.run, baseline)}")

@@ -5,12 +5,14 @@ import gc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 from tilescore.cli import options
 from tilescore.cli.tables import print_list
 from tilescore.cli.terminal import print_json, print_result, progress_bar
+from tilescore.errors import InvalidInput, listed
 
 
 @click.command()
@@ -18,6 +20,8 @@ from tilescore.cli.terminal import print_json, print_result, progress_bar
 @click.argument("reference")
 @options.protocol
 @options.settings
+@options.encoding
+@options.reference_encoding
 @options.device
 @options.tile_size
 @click.option(
@@ -33,6 +37,8 @@ def score(
     reference: str,
     protocol: str,
     settings: tuple[str, ...],
+    encoding: dict[str, Any],
+    reference_encoding: dict[str, Any],
     device: str,
     tile_size: int | None,
     page: Path | None,
@@ -40,11 +46,11 @@ def score(
 ) -> None:
     """Score predictions here, with no server.
 
-    Each side is a file, a folder or an archive. Tiles pair by file name.
+    Each side is a file, a folder or an archive. Tiles pair by file name. If a tile fails, or the
+    files seem to be misread, it prints the results and then exits with 2.
     """
-    from tilescore.cli.reports import print_summary
+    from tilescore.cli.reports import print_summary, refuse_suspicions
     from tilescore.evaluate.offline import score_files
-    from tilescore.evaluate.protocols import parse_settings
     from tilescore.results import Report
 
     atexit.register(gc.freeze)  # Or Python searches all of Numba's objects several times to exit.
@@ -58,7 +64,9 @@ def score(
             prediction,
             reference,
             protocol,
-            parse_settings(settings),
+            options.protocol_settings(
+                settings, encoding=encoding, reference_encoding=reference_encoding
+            ),
             device=device,
             tile_size=tile_size,
             progress=progress,
@@ -67,6 +75,9 @@ def score(
         print_json(report)
     else:
         print_summary(report.metrics, report.coverage, report.warnings)
+    if failed := [tile.id for tile in report.tiles if tile.error]:
+        raise InvalidInput(f"Some tiles failed, and the metrics leave them out: {listed(failed)}.")
+    refuse_suspicions(report.suspicions, "Score again with")
 
 
 @click.command()

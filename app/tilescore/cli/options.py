@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -62,6 +62,44 @@ tags = click.option(
     metavar="TAG=VALUE",
     help="Only the tiles with this tag, or this scene=NAME. Repeat it to narrow.",
 )
+
+
+def _parse_encoding(_context: object, _option: object, parts: tuple[str, ...]) -> dict[str, Any]:
+    if not parts:
+        return {}
+    from tilescore.evaluate.assignments import parse_encoding
+
+    return parse_encoding(parts)
+
+
+encoding = click.option(
+    "--encoding",
+    multiple=True,
+    callback=_parse_encoding,
+    metavar="KEY=VALUE",
+    help="What the predictions' stored values mean, as in bands=bgr. Repeatable. Values are YAML.",
+)
+reference_encoding = click.option(
+    "--reference-encoding",
+    multiple=True,
+    callback=_parse_encoding,
+    metavar="KEY=VALUE",
+    help="The same for the references, as in nodata=-9999.",
+)
+
+
+def protocol_settings(assignments: tuple[str, ...], **encodings: dict[str, Any]) -> dict[str, Any]:
+    """The values of `--set`, with the keys of each encoding's own option laid over them."""
+    from tilescore.evaluate.protocols import parse_settings
+
+    overrides = parse_settings(assignments)
+    for name, keys in encodings.items():
+        # Anything but a mapping is left for the protocol to refuse.
+        if keys and isinstance(base := overrides.get(name, {}), dict):
+            from tilescore.scoring.encoding import overridden
+
+            overrides[name] = overridden(base, keys)
+    return overrides
 
 
 def connect() -> "Client":

@@ -1,13 +1,14 @@
 """Results as tables."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 
 import click
 
 from tilescore.cli.tables import print_list, print_table, span
 from tilescore.cli.terminal import say
-from tilescore.errors import UnknownMetric, suggestion
-from tilescore.results import MetricSummary, TileResult
+from tilescore.errors import InvalidInput, UnknownMetric, listed, suggestion
+from tilescore.results import MetricSummary, Suspicion, TileResult
 from tilescore.views import Leaderboard, RunView
 
 COLUMNS = 5
@@ -39,12 +40,31 @@ def print_summary(
         say(f"Warning: {warning}")
 
 
+def refuse_suspicions(suspicions: Sequence[Suspicion], command: str) -> None:
+    """End a command that has printed scores which may be of misread files.
+
+    `command` starts the remedy, and is followed by the option for the side in question.
+    """
+    if suspicions:
+        first = suspicions[0]
+        option = "--encoding" if first.side == "prediction" else "--reference-encoding"
+        raise InvalidInput(
+            f"The {first.side}s seem to be misread, so these scores cannot be trusted. "
+            f"{command} {option} KEY=VALUE to say what the files hold. The warnings have the "
+            f"evidence for: {listed(dict.fromkeys(each.code for each in suspicions))}."
+        )
+
+
 def print_run(run: RunView) -> None:
     """A run's state and, once it is done, its summary."""
     subject = f"{run.model} {run.version} on {run.benchmark}"
     click.echo(f"Run {run.id}: {subject}, {_status(run)}, {_counts(run)}")
     if run.rescored_from:
         click.echo(f"It rescores run {run.rescored_from}.")
+    if run.encoding:
+        click.echo(f"Encoding: {_assignments(run.encoding)}")
+    if run.status == "done":
+        click.echo(f"Scoring version: {run.scoring_version}")
     if run.waiting:
         click.echo(f"Waiting: {run.waiting.detail}")
     if run.metrics or run.coverage is not None:
@@ -101,6 +121,8 @@ def print_leaderboard(board: Leaderboard, wanted: Sequence[str] = ()) -> None:
         numeric=["rank", *numbers],
     )
     for entry in board.items:
+        if entry.encoding:
+            click.echo(f"{entry.model} {entry.version} is read with {_assignments(entry.encoding)}")
         if entry.reason:
             click.echo(f"{entry.model} {entry.version} is unranked: {entry.reason}")
 
@@ -134,6 +156,14 @@ def _columns(
         return list(dict.fromkeys([*first, *wanted]))
     filled = [n for n in (*HEADLINES, *known) if any(row.get(n) is not None for row in rows)]
     return list(dict.fromkeys([*first, *filled]))[:COLUMNS]
+
+
+def _assignments(encoding: Mapping[str, object]) -> str:
+    """As `--encoding` takes them."""
+    return " ".join(
+        f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+        for key, value in encoding.items()
+    )
 
 
 def _status(run: RunView) -> str:

@@ -1,6 +1,6 @@
 """Commands that submit runs and read their results."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -20,6 +20,7 @@ _wait = click.option("--wait", is_flag=True, help="Wait until it is scored, and 
 @click.option("--benchmark", required=True, help="A name, or a revision such as mars@2.")
 @click.option("--model", required=True, help="The model's name.")
 @click.option("--version", required=True, help="The model's version.")
+@options.encoding
 @click.option("--partial", is_flag=True, help="Allow missing tiles. The run is then unranked.")
 @_wait
 @click.option("--id", "only_id", is_flag=True, help="Print only the run's id, for a script.")
@@ -29,6 +30,7 @@ def submit(
     benchmark: str,
     model: str,
     version: str,
+    encoding: dict[str, Any],
     partial: bool,
     wait: bool,
     only_id: bool,
@@ -40,14 +42,24 @@ def submit(
     """
     with progress_bar("Uploading") as progress:
         made = options.connect().submit(
-            prediction, benchmark, model=model, version=version, partial=partial, progress=progress
+            prediction,
+            benchmark,
+            model=model,
+            version=version,
+            encoding=encoding,
+            partial=partial,
+            progress=progress,
         )
     if wait:
         say(f"Uploaded run {made.id}.")
     if not only_id:
         return _report(made, wait, as_json)
     click.echo(made.id)
-    return _refuse_failures(_waited(made)) if wait else None
+    if wait:
+        for warning in (view := _waited(made)).warnings:
+            say(f"Warning: {warning}")
+        _refuse_failures(view)
+    return None
 
 
 @click.command()
@@ -82,18 +94,24 @@ def cancel(run_id: str, as_json: bool) -> None:
 @click.command()
 @options.optional_run_id
 @click.option("--benchmark", help="The revision to score on.  [default: the run's newest]")
+@options.encoding
 @_wait
 @options.as_json
-def rescore(run_id: str | None, benchmark: str | None, wait: bool, as_json: bool) -> None:
+def rescore(
+    run_id: str | None, benchmark: str | None, encoding: dict[str, Any], wait: bool, as_json: bool
+) -> None:
     """Score stored predictions again, as new runs.
 
-    Use it after publishing a revision, or after an upgrade has changed a metric. Without RUN, it
-    rescores every model version that the benchmark's leaderboard lacks.
+    Use it after publishing a revision, or with --encoding for a run whose files were misread.
+    Without RUN, it rescores every model version that the benchmark's leaderboard lacks.
     """
     from tilescore.cli.reports import print_runs
 
     if run_id is not None:
-        return _report(options.connect().get_run(run_id).rescore(benchmark), wait, as_json)
+        source = options.connect().get_run(run_id)
+        return _report(source.rescore(benchmark, encoding=encoding), wait, as_json)
+    if encoding:
+        raise InvalidInput("An encoding is one run's own, so give a RUN with --encoding.")
     if benchmark is None:
         raise InvalidInput("Give a RUN, or --benchmark to rescore a whole leaderboard.")
     views = [
@@ -171,8 +189,16 @@ def _waited(handle: "Run") -> "RunView":
 
 
 def _refuse_failures(view: "RunView") -> None:
+    from tilescore.cli.reports import refuse_suspicions
+
     if view.progress.failed:
         raise InvalidInput(f"Some tiles failed. `tilescore tiles {view.id} --failed` says why.")
+    if any(suspicion.side == "reference" for suspicion in view.suspicions):
+        raise InvalidInput(
+            f"The references of {view.benchmark} seem to be misread, so these scores cannot be "
+            "trusted. An admin can publish them again with --reference-encoding."
+        )
+    refuse_suspicions(view.suspicions, f"Run `tilescore rescore {view.id}` with")
     if view.withheld and view.unranked and not view.progress.missing:
         raise InvalidInput(f"Run {view.id} has no result. {view.unranked}")
 

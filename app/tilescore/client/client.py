@@ -15,7 +15,7 @@ from tilescore.client.scenes import send_references
 from tilescore.client.standings import Standings
 from tilescore.client.uploading import Progress, counting, send_files
 from tilescore.errors import InvalidInput, TilescoreError, listed
-from tilescore.problems import MissingTiles
+from tilescore.problems import MissingTiles, StillChecking
 from tilescore.views import (
     BenchmarkView,
     Page,
@@ -27,6 +27,8 @@ from tilescore.views import (
 log = logging.getLogger(__name__)
 
 METADATA_TILES = 1000
+CHECKING_SECONDS = 30.0
+"""How long one request waits while the server reads a draft's references."""
 
 
 class Client(Standings, Administration):
@@ -69,9 +71,13 @@ class Client(Standings, Administration):
         model: str,
         version: str | int,
         metadata: Mapping[str, Any] | None = None,
+        encoding: Mapping[str, Any] | None = None,
         resume: bool = True,
     ) -> Run:
-        """Open a run, or `resume` this token's open one that has the same arguments."""
+        """Open a run, or `resume` this token's open one that has the same arguments.
+
+        `encoding` says what its predictions' stored values mean, as in `{"range": [-1, 1]}`.
+        """
         new = {
             "benchmark": benchmark,
             "model": model,
@@ -79,6 +85,8 @@ class Client(Standings, Administration):
             "metadata": dict(metadata or {}),
             "resume": resume,
         }
+        if encoding:
+            new["encoding"] = dict(encoding)
         headers = {"Idempotency-Key": uuid4().hex}
         return self.get_run(
             self._connection.call(RunView, "POST", "runs", json=new, headers=headers).id
@@ -92,6 +100,7 @@ class Client(Standings, Administration):
         model: str,
         version: str | int,
         metadata: Mapping[str, Any] | None = None,
+        encoding: Mapping[str, Any] | None = None,
         partial: bool = False,
         progress: Progress | None = None,
     ) -> Run:
@@ -100,7 +109,14 @@ class Client(Standings, Administration):
         from tilescore.evaluate.names import is_cut_from, pair, source_of
 
         with open_predictions(prediction) as files:
-            run = self.run(benchmark, model=model, version=version, metadata=metadata, resume=False)
+            run = self.run(
+                benchmark,
+                model=model,
+                version=version,
+                metadata=metadata,
+                encoding=encoding,
+                resume=False,
+            )
             try:
                 wanted = run.missing()
                 scenes = list(dict.fromkeys(filter(None, map(source_of, wanted))))
@@ -187,7 +203,7 @@ class Client(Standings, Administration):
             raise InvalidInput("Blocks are made of cut tiles. Give a tile size too.")
         with open_references(reference) as references:
             draft = self._connection.call(BenchmarkView, "POST", "benchmarks", json=new)
-            for warning in layer_warnings(references.tiles, draft.metric_layers):
+            for warning in layer_warnings(references.tiles, [*draft.metric_layers, *draft.inputs]):
                 log.warning("%s", warning)
             path = route("benchmarks", draft.id, "tiles")
             if tile_size is None:
@@ -205,9 +221,10 @@ class Client(Standings, Administration):
         rows = list(metadata.items())
         for start in range(0, len(rows), METADATA_TILES):
             self._connection.send("PATCH", path, json=dict(rows[start : start + METADATA_TILES]))
-        return self._connection.call(
-            BenchmarkView, "POST", route("benchmarks", draft.id, "publish")
-        )
+        path, query = route("benchmarks", draft.id, "publish"), {"wait": CHECKING_SECONDS}
+        while True:
+            with suppress(StillChecking):
+                return self._connection.call(BenchmarkView, "POST", path, query=query)
 
     def set_visibility(
         self, benchmark: str, *, hidden: bool | None = None, public: bool | None = None

@@ -104,7 +104,7 @@ class Connection:
         timeout = httpx2.Timeout(self.timeout + params.get("wait", 0), connect=10)
         headers = request.pop("headers", {})
         if json is not None:
-            request["content"] = _encode(json)
+            request["content"] = as_json(json)
             headers = {"Content-Type": "application/json", **headers}
         failing_since, pause = None, FIRST_PAUSE
         while True:
@@ -194,7 +194,8 @@ def _retry_after(response: httpx2.Response) -> int:
     return int(seconds) if seconds.isdecimal() else 0
 
 
-def _encode(body: object) -> bytes:
+def as_json(body: object) -> bytes:
+    """A request's data as JSON."""
     try:
         # Settings and metadata often hold NumPy's numbers.
         return to_json(body, fallback=lambda value: value.tolist())

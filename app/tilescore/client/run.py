@@ -6,7 +6,7 @@ from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
-from tilescore.client.connection import Connection, per_process, route, slice_query
+from tilescore.client.connection import Connection, as_json, per_process, route, slice_query
 from tilescore.client.outbox import Outbox
 from tilescore.client.policies import PolicySource, read_policy
 from tilescore.client.scenes import scene_body
@@ -95,9 +95,15 @@ class Run:
         self._cancelled = True
         return self._connection.call(RunView, "POST", self._route("cancel"))
 
-    def rescore(self, benchmark: str | None = None) -> "Run":
-        """A new run over this one's stored predictions, on a revision: by default the newest."""
-        query = {"benchmark": benchmark}
+    def rescore(
+        self, benchmark: str | None = None, *, encoding: Mapping[str, Any] | None = None
+    ) -> "Run":
+        """A new run over this one's stored predictions, on a revision: by default the newest.
+
+        The keys of `encoding` are laid over this run's own.
+        """
+        keys = as_json(dict(encoding)).decode() if encoding else None
+        query = {"benchmark": benchmark, "encoding": keys}
         made = self._connection.call(RunView, "POST", self._route("rescore"), query=query)
         return Run(self._connection, made.id)
 

@@ -21,23 +21,27 @@ def junit(verdict: Verdict, links: Links) -> str:
     suite = SubElement(root, "testsuite", totals)
     # CI follows a test by its name, so that holds no revision, run or score.
     group = one_line(f"tilescore.{verdict.benchmark.partition('@')[0]}")
+    # Most viewers show only what is inside a case, so each one repeats them.
+    warnings = [f"Warning: {one_line(text)}" for text in verdict.warnings]
     for check in verdict.checks:
         # GitLab drops a case whose name it has seen, so the rule's number is part of it.
         name = one_line(f"{check.rule}. {check.name}")
         case = SubElement(suite, "testcase", classname=group, name=name, time="0")
-        message, details = one_line(check.message), _details(verdict, check, links)
+        message, details = one_line(check.message), _details(verdict, check, warnings, links)
         if check.status == "pass":
             SubElement(case, "system-out").text = details
         elif check.status == "skipped":
             SubElement(case, "skipped", message=message)
+            if warnings:
+                SubElement(case, "system-out").text = "\n".join(warnings)
         else:
             SubElement(case, "failure", type=check.status, message=message).text = details
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'
 
 
-def _details(verdict: Verdict, check: Check, links: Links) -> str:
-    lines = [f"{check.status.capitalize()}. {one_line(check.message)}"]
+def _details(verdict: Verdict, check: Check, warnings: list[str], links: Links) -> str:
+    lines = [f"{check.status.capitalize()}. {one_line(check.message)}", *warnings]
     findings = tile_findings(verdict.run, check.worst_tiles, links)
     lines += [f"{tile}: {scores} {url}" for tile, scores, url in findings]
     if check.baseline:

@@ -13,7 +13,7 @@ _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=w
 
 
 def markdown(verdict: Verdict, links: Links) -> str:
-    """A table of the checks, and then the worst tiles of those that did not pass."""
+    """The run's warnings, a table of the checks, and the worst tiles of those that did not pass."""
     run = f"[{_plain(verdict.run)}]({links.run(verdict.run)})"
     comparisons = "".join(
         f" [Compare with {_plain(name)}]({links.comparison(verdict.run, baseline)})."
@@ -25,6 +25,7 @@ def markdown(verdict: Verdict, links: Links) -> str:
         "",
         f"Run {run} on {_plain(verdict.benchmark)}. {_plain(verdict.message)}{comparisons}",
         "",
+        *(line for text in verdict.warnings for line in (f"> **Warning:** {_plain(text)}", "")),
         "| rule | check | result | why |",
         "|---|---|---|---|",
     ]

@@ -6,9 +6,11 @@ reduced forms below are built up from what is allowed, and a field that is added
 stays withheld.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+from tilescore.errors import GridMismatch
 from tilescore.problems import Forbidden
 from tilescore.results import MetricInfo, MetricSummary, Summary
 from tilescore.scoring.statistics.frame import LEAST_HIDDEN_TILES
@@ -16,7 +18,10 @@ from tilescore.service.tables import Benchmark
 from tilescore.service.tokens.access import Caller
 from tilescore.verdicts import Check, Comparison, MetricChange, Verdict
 
-UNRANKED = "It has missing or failed tiles, or too little coverage. An admin can see which."
+UNRANKED = (
+    "It has missing or failed tiles, too little coverage, or files that seem to be misread. "
+    "An admin can see which."
+)
 TILE_FACTS = {"pixel_size", "sun"}
 """What a model needs of a tile's metadata. A scene or a tag may say where to find the reference."""
 
@@ -45,6 +50,20 @@ def require_details(caller: Caller, benchmark: Benchmark) -> None:
         )
 
 
+@contextmanager
+def guarding_place(caller: Caller, benchmark: Benchmark, subject: str) -> Iterator[None]:
+    """Keep a refusal in the block from telling such a caller where a reference lies."""
+    try:
+        yield
+    except GridMismatch:
+        if not is_withheld(caller, benchmark):
+            raise
+        raise GridMismatch(
+            f"{subject} is georeferenced to other ground, or another datum, than its reference. "
+            "Reproject it onto the grid of the benchmark's inputs, or ask an admin."
+        ) from None
+
+
 def summary(caller: Caller, benchmark: Benchmark, whole: Summary) -> dict[str, Any]:
     """A summary as the caller may see it, as the fields of a view."""
     if not is_withheld(caller, benchmark):
@@ -54,14 +73,22 @@ def summary(caller: Caller, benchmark: Benchmark, whole: Summary) -> dict[str, A
 
 
 def protocol(caller: Caller, benchmark: Benchmark, whole: dict[str, Any]) -> dict[str, Any]:
-    """A protocol as the caller may see it. Options can hold a model fitted to the references."""
+    """A protocol as the caller may see it.
+
+    Options can hold a model fitted to the references, and their encoding lists their values.
+    """
     if not is_withheld(caller, benchmark):
         return whole
-    return whole | {"metrics": [{**metric, "params": None} for metric in whole["metrics"]]}
+    shown = {key: value for key, value in whole.items() if key != "reference_encoding"}
+    return shown | {"metrics": [{**metric, "params": None} for metric in whole["metrics"]]}
 
 
-def shows_intervals(caller: Caller, benchmark: Benchmark) -> bool:
-    """An interval tells how the tiles' scores are spread, which a hidden benchmark does not."""
+def shows_whole_entries(caller: Caller, benchmark: Benchmark) -> bool:
+    """Whether a leaderboard's rows have their intervals and their runs' encodings.
+
+    An interval tells how the tiles' scores are spread, and the offset or the labels with which
+    another model is ranked tell what the references hold.
+    """
     return not (benchmark.hidden and is_withheld(caller, benchmark))
 
 
@@ -102,4 +129,4 @@ def verdict(whole: Verdict, metrics: Mapping[str, MetricInfo]) -> Verdict:
         elif own.value is not None:
             check.message = _OUTCOMES.get(own.status, own.message)
         checks.append(check)
-    return whole.model_copy(update={"checks": checks})
+    return whole.model_copy(update={"checks": checks, "warnings": []})

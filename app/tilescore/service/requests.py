@@ -73,8 +73,10 @@ class NewRun(Request):
         default_factory=dict, examples=[{"commit": "9f2c1e7"}]
     )
     """Anything worth keeping with the run."""
+    encoding: dict[str, JsonValue] = Field(default_factory=dict, examples=[{}])
+    """What its predictions' stored values mean: keys that override the protocol's `encoding`."""
     resume: bool = False
-    """Return this token's open run with the same four values, if it has one."""
+    """Return this token's open run with the same five values, if it has one."""
 
 
 class GatePolicy(Policy):

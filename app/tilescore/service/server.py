@@ -22,6 +22,7 @@ from tilescore.service.jobs.pool import LocalPool
 from tilescore.service.jobs.sweeper import sweeping
 from tilescore.service.settings import Settings
 from tilescore.service.tokens.access import ensure_admin, login_key
+from tilescore.service.upgrading import upgrading
 from tilescore.service.webhooks.sending import sending
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,7 @@ def running(
             raise Unavailable(f"The database cannot be used: {error.orig}") from None
         queue.start()
         stack.callback(queue.stop)
+        stack.enter_context(upgrading(service))
         stack.enter_context(sweeping(service))
         stack.enter_context(keeping_house(service))
         stack.enter_context(sending(service))

@@ -21,7 +21,7 @@ def refuse_sidecar(name: str, data: bytes) -> None:
         raise InvalidLayout(
             f"{name} is a sidecar, which can hold a raster's nodata, mask, scale or grid, and the "
             "server reads none. Send the files with the tilescore command or the Python client, "
-            "which apply it; or fold it into a GeoTIFF with `gdal_translate`; or leave it out."
+            "which apply it, or fold it into a GeoTIFF with `gdal_translate`."
         )
 
 

@@ -91,5 +91,5 @@ def scored_tile(service: Service, caller: Caller, run: Run, name: str) -> Scored
         own = files.ready(service, session, run, [tile.id])[tile.id]
     # Layers never change once a tile is scored, and its result holds what was fitted to it.
     identity = result.model_dump_json()
-    suite, reference = benchmarks.suite_of(run.benchmark), tile.layers["reference"].header
+    suite, reference = runs.suite_of(run), tile.layers["reference"].header
     return ScoredTile(suite, own, reference, identity, bool(run.ended_at))

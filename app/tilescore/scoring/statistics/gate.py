@@ -74,6 +74,7 @@ def gate(
         policy=policy,
         baselines={n: own.id if (own := baselines.get(n)) else None for n in policy.baselines()},
         checks=checks,
+        warnings=[] if hidden else list(run.warnings),
     )
 
 

@@ -13,6 +13,7 @@ from tilescore.scoring.statistics.bounds import LEAST_UNITS
 from tilescore.scoring.statistics.columns import Column, pack
 from tilescore.scoring.statistics.estimates import ROUNDING, Estimate, estimates, tile_badness
 from tilescore.scoring.statistics.frame import Frame, Selection
+from tilescore.scoring.version import differing, versions_of
 from tilescore.verdicts import NotComparable, TileChange, Unit
 
 
@@ -24,8 +25,10 @@ class ScoredRun:
     benchmark: str
     """The revision, such as `mars@2`."""
     metric_versions: Mapping[str, int]
+    """What `versions_of` gave for the suite that scored it."""
     unranked: str | None
     """Why it cannot be ranked, as a sentence. A run that did not end `done` must have one."""
+    warnings: Sequence[str] = ()
     columns: Mapping[str, bytes]
     """What `pack` made. Only the metrics in use are looked up, so it may load them lazily."""
 
@@ -33,11 +36,13 @@ class ScoredRun:
     def of(cls, frame: Frame, records: Sequence[TileRecord], *, id: str, benchmark: str) -> Self:
         """From records that were scored by the frame's own suite."""
         missing = sorted(set(frame.ids) - {record.id for record in records})
+        summary = frame.suite.summarize(records, missing)
         return cls(
             id=id,
             benchmark=benchmark,
-            metric_versions={name: info.version for name, info in frame.suite.metrics.items()},
-            unranked=frame.suite.summarize(records, missing).unranked,
+            metric_versions=versions_of(frame.suite),
+            unranked=summary.unranked,
+            warnings=summary.warnings,
             columns=pack(frame, records),
         )
 
@@ -51,11 +56,10 @@ def check_comparable(run: ScoredRun, baseline: ScoredRun, metrics: Sequence[str]
             f"Run {run.id} is on {run.benchmark}, but its baseline {baseline.id} is on "
             f"{baseline.benchmark}. Score both on the same revision."
         )
-    ours, theirs = run.metric_versions, baseline.metric_versions
-    if changed := [name for name in metrics if ours.get(name) != theirs.get(name)]:
+    if changed := differing(run.metric_versions, baseline.metric_versions, metrics):
         raise NotComparable(
             f"Runs {run.id} and {baseline.id} were scored with different versions of "
-            f"{listed(changed)}. Score the older one again."
+            f"{listed(changed)}. Use the older one's rescoring, which `tilescore rescore` gives."
         )
 
 

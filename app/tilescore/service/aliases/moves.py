@@ -4,7 +4,7 @@ import logging
 
 from sqlalchemy.orm import Session
 
-from tilescore.errors import InvalidInput
+from tilescore.errors import InvalidInput, InvalidProtocol
 from tilescore.problems import AliasMoved, Conflict
 from tilescore.service.aliases import queries
 from tilescore.service.benchmarks import queries as benchmarks
@@ -38,7 +38,7 @@ def promote(
         run = runs.find(session, new.run)
         if run.benchmark.name != name:
             raise InvalidInput(f"Run {run.id} is on {run.benchmark.name}, not on {name}.")
-        if obstacle := scores.why_no_scores(run) or run.unranked:
+        if obstacle := scores.why_unranked(run):
             raise Conflict(f"Only a ranked run can be promoted, and {run.id} is not. {obstacle}")
         newest = benchmarks.find(session, name)
         if run.benchmark_id != newest.id:
@@ -78,7 +78,11 @@ def remove(service: Service, caller: Caller, label: str, alias: str) -> None:
 def follow(service: Service, session: Session, newest: Benchmark) -> None:
     """Rescore the aliased runs on a revision that is being published. Hint the queue afterwards."""
     for promotion in queries.current(session, newest.name).values():
-        _follow(service, session, promotion, newest)
+        try:
+            _follow(service, session, promotion, newest)
+        except InvalidProtocol as error:
+            # The alias then has no run on this revision, which its gates say.
+            log.warning("The encoding of %s no longer fits: %s", promotion.alias, error)
 
 
 def _follow(service: Service, session: Session, promotion: Promotion, newest: Benchmark) -> None:

@@ -2,7 +2,8 @@
 
 A promotion names a submission: a run together with all its rescorings, which keep its model,
 version and `submitted_at`. So rescoring moves nothing, and the alias has a run on each revision
-that those predictions were scored on.
+that those predictions were scored on. A rescoring with another encoding is not among them, or a
+run's owner could change what an admin promoted.
 """
 
 import re
@@ -17,6 +18,7 @@ from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons.scores import outdated
 from tilescore.service.context import Service
 from tilescore.service.paging import Paging
+from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Benchmark, Promotion, Run, Token
 from tilescore.service.tokens.access import Caller
 from tilescore.views import AliasMove, AliasView, Page
@@ -41,16 +43,10 @@ def find(session: Session, name: str, alias: str) -> Promotion:
 
 
 def scorings(session: Session, promotion: Promotion) -> Sequence[Run]:
-    """The finished runs over the promoted predictions, oldest first."""
-    revisions = select(Benchmark.id).where(Benchmark.name == promotion.benchmark)
-    query = select(Run).where(
-        Run.benchmark_id.in_(revisions),
-        Run.submitted_at == promotion.submitted_at,
-        Run.model == promotion.model,
-        Run.version == promotion.version,
-        Run.status.in_(("scoring", "done")),
-    )
-    return session.scalars(query.order_by(Run.created_at)).all()
+    """The finished runs over the promoted predictions, with their encoding, oldest first."""
+    if (promoted := session.scalar(select(Run).where(Run.id == promotion.run_id))) is None:
+        return []
+    return session.scalars(runs.scorings(promoted).order_by(Run.created_at)).all()
 
 
 def run_of(session: Session, promotion: Promotion, benchmark: Benchmark) -> Run:
@@ -66,9 +62,9 @@ def run_of(session: Session, promotion: Promotion, benchmark: Benchmark) -> Run:
             run.id == promotion.run_id,
         )
 
-    if not (runs := scorings(session, promotion)):
+    if not (candidates := scorings(session, promotion)):
         raise _stranded(promotion)
-    return max(runs, key=fitness)
+    return max(candidates, key=fitness)
 
 
 def resolve(session: Session, benchmark: Benchmark, alias: str) -> Run | None:

@@ -3,27 +3,28 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from concurrent import futures
 from dataclasses import replace
 from hashlib import sha256
+from typing import Any
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import delete, exists, insert, select, update
 from sqlalchemy.orm import Session
 
-from tilescore.errors import InvalidInput, InvalidLayout, TooLarge, listed
+from tilescore.errors import InvalidInput, InvalidLayout, TooLarge
 from tilescore.evaluate.layout import metadata_for
 from tilescore.evaluate.metadata import TileMetadata
-from tilescore.evaluate.tiles import check_tile
-from tilescore.problems import Conflict
+from tilescore.problems import Conflict, StillChecking
 from tilescore.scoring.protocol import resolve
 from tilescore.service.aliases import moves as aliases
-from tilescore.service.benchmarks import queries
+from tilescore.service.benchmarks import checking, queries
 from tilescore.service.benchmarks.queries import StoredTile
 from tilescore.service.context import Service
 from tilescore.service.database import chunks
 from tilescore.service.requests import NewBenchmark, Visibility
 from tilescore.service.storage import freeing
 from tilescore.service.tables import Benchmark, Tile, TileLayer, now
-from tilescore.service.uploads import Upload, digests_of, headers
+from tilescore.service.uploads import Upload, digests_of
 from tilescore.views import Receipt
 
 MAX_NAME_LENGTH = 500
@@ -93,16 +94,31 @@ def add(service: Service, label: str, upload: Upload, *, merge: bool = False) ->
     return Receipt(tiles=len(names))
 
 
-def publish(service: Service, label: str) -> Benchmark:
-    """Freeze a draft as the next revision, unless it equals the newest, and rescore aliases."""
+def publish(service: Service, label: str, wait: float | None = None) -> Benchmark:
+    """Freeze a draft as the next revision, unless it equals the newest, and rescore aliases.
+
+    Raises `StillChecking` if its references have not all been read within `wait` seconds.
+    """
+    with service.database.read() as session:
+        draft = queries.find(session, label, drafts=True)
+        tiles = _described_tiles(session, draft) if draft.revision is None else None
+    checked = None
+    if tiles is not None:
+        outcome = checking.check(service, draft, tiles, checked := _fingerprint(draft, tiles))
+        if not futures.wait([outcome], wait).done:
+            raise StillChecking(
+                f"The references of {draft.label} are still being read, so it is not published "
+                "yet. Make this call again."
+            )
+        outcome.result()
     with service.database.write() as session:
-        published = _freeze(session, label)
+        published = _freeze(session, draft.label, checked)
         aliases.follow(service, session, queries.find(session, published.name))
     service.queue.hint()
     return published
 
 
-def _freeze(session: Session, label: str) -> Benchmark:
+def _freeze(session: Session, label: str, checked: str | None) -> Benchmark:
     name = queries.find(session, label, drafts=True).name
     # Drafts of one name take turns, so that each gets a number of its own.
     rows = queries.revisions(session, name)
@@ -113,18 +129,23 @@ def _freeze(session: Session, label: str) -> Benchmark:
         return draft
 
     tiles = _described_tiles(session, draft)
-    _check_tiles(draft, tiles)
+    if (fingerprint := _fingerprint(draft, tiles)) != checked:
+        raise Conflict(
+            f"{draft.label} was added to while its references were being read. Publish it again "
+            "once all is uploaded."
+        )
     draft.layers = sorted({layer for tile in tiles for layer in tile.layers})
     draft.inputs = [layer for layer in draft.inputs if layer in draft.layers]
     draft.hidden |= any(row.hidden for row in earlier)
     draft.public = any(row.public for row in earlier)
     for row in earlier:
         row.hidden = draft.hidden
-    fingerprint = _fingerprint(draft, tiles)
-    if newest and newest.fingerprint == fingerprint:
+    if newest and _is_repeat(session, draft, tiles, newest):
         session.delete(draft)  # Its rasters are all the newest's too.
         return newest
 
+    has_rasters = exists().where(TileLayer.tile_id == Tile.id)
+    session.connection().execute(delete(Tile).where(Tile.benchmark_id == draft.id, ~has_rasters))
     session.execute(
         update(Tile),
         [
@@ -204,28 +225,36 @@ def _described_tiles(session: Session, draft: Benchmark) -> list[StoredTile]:
     metadata = metadata_for(
         tiles, {row.name: row.metadata for row in rows if row.name in described}
     )
-    for spare in chunks(row.id for row in rows if not row.layers):
-        session.execute(delete(Tile).where(Tile.id.in_(spare)))
     return [replace(tile, metadata=metadata[name]) for name, tile in tiles.items()]
 
 
-def _check_tiles(draft: Benchmark, tiles: list[StoredTile]) -> None:
-    if not tiles:
-        raise InvalidLayout(f"{draft.label} has no tiles. Upload their references, then publish.")
-    if bare := [tile.name for tile in tiles if "reference" not in tile.layers]:
-        raise InvalidLayout(
-            f"These tiles have other layers but no reference: {listed(bare)}. "
-            "Upload their references, or start again without them."
-        )
-    suite = queries.suite_of(draft)
-    for tile in tiles:
-        check_tile(suite, tile.name, headers(tile.layers), tile.metadata)
+def _is_repeat(
+    session: Session, draft: Benchmark, tiles: list[StoredTile], newest: Benchmark
+) -> bool:
+    """Both are compared as this release reads them, since it may spell out more defaults."""
+    try:
+        same_protocol = _protocol(draft) == _protocol(newest)
+    except InvalidInput:
+        return False  # The newest has a metric that is no longer installed.
+    if not same_protocol or (draft.inputs, len(tiles)) != (newest.inputs, newest.tile_count):
+        return False
+    published = queries.load_tiles(session, Tile.benchmark_id == newest.id)
+    return _contents(tiles) == _contents(published)
 
 
-def _fingerprint(draft: Benchmark, tiles: list[StoredTile]) -> str:
-    contents = [
+def _protocol(benchmark: Benchmark) -> dict[str, Any]:
+    suite = queries.suite_of(benchmark)
+    metrics = [scorer.spec for scorer in suite.scorers.values()]
+    return suite.protocol.model_copy(update={"metrics": metrics}).model_dump(mode="json")
+
+
+def _contents(tiles: list[StoredTile]) -> list[object]:
+    return [
         (t.name, t.metadata.model_dump(mode="json"), {k: v.digest for k, v in t.layers.items()})
         for t in tiles
     ]
-    whole = json.dumps([json.loads(draft.protocol), draft.inputs, contents], sort_keys=True)
+
+
+def _fingerprint(draft: Benchmark, tiles: list[StoredTile]) -> str:
+    whole = json.dumps([draft.protocol, draft.inputs, _contents(tiles)], sort_keys=True)
     return sha256(whole.encode()).hexdigest()

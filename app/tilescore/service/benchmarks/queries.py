@@ -94,19 +94,14 @@ def revisions(session: Session, name: str) -> Sequence[Benchmark]:
     return session.scalars(locked).all()
 
 
-def suite_of(benchmark: Benchmark) -> Suite:
-    """The metrics of the benchmark's protocol."""
-    return _suite(benchmark.protocol)
+def suite_of(benchmark: Benchmark, encoding: str = "{}") -> Suite:
+    """The metrics of the benchmark's protocol. To read a run's predictions, give its `encoding`."""
+    return _suite(benchmark.protocol, encoding)
 
 
 @lru_cache(maxsize=256)
-def _suite(protocol: str) -> Suite:
-    return suite_for(Protocol.model_validate_json(protocol))
-
-
-def metric_versions(suite: Suite) -> dict[str, int]:
-    """The version of each metric, as installed in this process."""
-    return {name: info.version for name, info in suite.metrics.items()}
+def _suite(protocol: str, encoding: str) -> Suite:
+    return suite_for(Protocol.model_validate_json(protocol).with_encoding(json.loads(encoding)))
 
 
 def metric(benchmark: Benchmark, name: str) -> MetricInfo:

@@ -10,7 +10,15 @@ from tilescore.evaluate.metadata import TileMetadata
 from tilescore.service.benchmarks import drafts, queries, removal
 from tilescore.service.context import Service
 from tilescore.service.http.bodies import FILES_BODY, RASTER_BODY, read_files, read_raster
-from tilescore.service.http.dependencies import ADMIN, BenchmarkName, Calling, Paged, Served, TileId
+from tilescore.service.http.dependencies import (
+    ADMIN,
+    MAX_WAIT_SECONDS,
+    BenchmarkName,
+    Calling,
+    Paged,
+    Served,
+    TileId,
+)
 from tilescore.service.requests import NewBenchmark, Visibility
 from tilescore.service.uploads import Upload, stored_files, stored_raster
 from tilescore.views import BenchmarkView, Page, Receipt, TileView
@@ -61,9 +69,20 @@ def describe_tiles(service: Served, draft: Draft, metadata: dict[str, TileMetada
 
 
 @building.post("/{benchmark}/publish")
-def publish_benchmark(service: Served, caller: Calling, benchmark: DraftName) -> BenchmarkView:
-    """Checks each tile and freezes the draft. One that equals the newest revision returns that."""
-    return queries.view(caller, drafts.publish(service, benchmark))
+def publish_benchmark(
+    service: Served,
+    caller: Calling,
+    benchmark: DraftName,
+    wait: Annotated[
+        float | None,
+        Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait at most; by default all."),
+    ] = None,
+) -> BenchmarkView:
+    """Reads each reference and freezes the draft. One that equals the newest revision returns that.
+
+    After `wait`, a 409 with the code `still_checking`. The reading goes on, so make the call again.
+    """
+    return queries.view(caller, drafts.publish(service, benchmark, wait))
 
 
 @managing.patch("/{benchmark}")

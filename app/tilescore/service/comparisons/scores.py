@@ -8,9 +8,10 @@ from sqlalchemy.orm import Session
 
 from tilescore.errors import listed
 from tilescore.problems import NotFound
-from tilescore.results import MetricSummary, TileRecord
+from tilescore.results import MetricSummary, Summary, TileRecord
 from tilescore.scoring import statistics
 from tilescore.scoring.statistics import Estimate, Frame, Ledger, ScoredRun
+from tilescore.scoring.version import differing, split_versions, versions_of
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.database import Database, chunks
@@ -52,12 +53,12 @@ def ledger_of(session: Session, run: Run) -> Ledger:
         for some in chunks(tile_ids, 256)
         for record in runs.records(session, run, some).values()
     )
-    return Ledger(benchmarks.suite_of(run.benchmark), records)
+    return Ledger(runs.suite_of(run), records)
 
 
 def pack(service: Service, run: Run, ledger: Ledger) -> Packed:
     """What `store` takes. It is made apart, so that no lock is held meanwhile."""
-    if outdated(run.metric_versions, run.benchmark):
+    if not _has_todays_metrics(run):
         return []
     frame = frame_of(service, run.benchmark)
     columns = statistics.pack(frame, ledger)
@@ -76,9 +77,9 @@ def store(session: Session, packed: Packed) -> None:
 
 
 def outdated(versions: Mapping[str, int], benchmark: Benchmark) -> str | None:
-    """Why a run with those versions of the metrics cannot stand beside today's runs."""
-    current = benchmarks.metric_versions(benchmarks.suite_of(benchmark))
-    if changed := [name for name in current if versions.get(name) != current[name]]:
+    """Why a run with those versions cannot stand beside today's runs."""
+    suite = benchmarks.suite_of(benchmark)
+    if changed := differing(versions, versions_of(suite), suite.metrics):
         return (
             f"It was scored with another version of {listed(changed)}. "
             "`tilescore rescore` scores its stored predictions again."
@@ -87,10 +88,20 @@ def outdated(versions: Mapping[str, int], benchmark: Benchmark) -> str | None:
 
 
 def why_no_scores(run: Run) -> str | None:
-    """None if the run is done, with today's metrics."""
+    """None if the run is done, and today's metrics can pool what it stored."""
     if run.status != "done":
         return f"It is {run.status}, not done."
-    return outdated(run.metric_versions, run.benchmark)
+    return None if _has_todays_metrics(run) else outdated(run.metric_versions, run.benchmark)
+
+
+def why_unranked(run: Run) -> str | None:
+    """None if the run can stand beside today's runs."""
+    return why_no_scores(run) or outdated(run.metric_versions, run.benchmark) or run.unranked
+
+
+def _has_todays_metrics(run: Run) -> bool:
+    today = versions_of(benchmarks.suite_of(run.benchmark))
+    return split_versions(run.metric_versions)[0] == split_versions(today)[0]
 
 
 def scored(service: Service, run: Run) -> ScoredRun:
@@ -102,7 +113,8 @@ def scored(service: Service, run: Run) -> ScoredRun:
         id=run.id,
         benchmark=run.benchmark.label,
         metric_versions=run.metric_versions,
-        unranked=obstacle or run.unranked,
+        unranked=why_unranked(run),
+        warnings=Summary.model_validate_json(run.summary).warnings if run.summary else (),
         columns={} if obstacle else _Columns(service.database, frame, run.id, {}),
     )
 

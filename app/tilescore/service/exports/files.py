@@ -62,12 +62,13 @@ def leaderboard(board: Leaderboard, format: Format) -> Iterator[str]:
             *(own[name].distance if name in own else None for name in distances),
             *((interval.low, interval.high) if interval else (None, None)),
             *(entry.coverage, entry.reason),
+            to_json(entry.encoding).decode() if entry.encoding else None,
         ]
 
     header = ["rank", "group", "model", "version", "run", "aliases", *metrics]
     header += [f"{name}:distance" for name in distances]
     ranked = f"{board.sort}:distance" if board.sort in distances else board.sort
-    header += [f"{ranked}:low", f"{ranked}:high", "coverage", "reason"]
+    header += [f"{ranked}:low", f"{ranked}:high", "coverage", "reason", "encoding"]
     return _joined(csv_lines(header, map(row, board.items)))
 
 

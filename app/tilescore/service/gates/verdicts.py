@@ -6,7 +6,7 @@ from hashlib import sha256
 from sqlalchemy import select
 
 from tilescore.scoring import statistics
-from tilescore.service import disclosure
+from tilescore.service import disclosure, upgrading
 from tilescore.service.comparisons import scores
 from tilescore.service.comparisons.queries import baseline_of, require_ended
 from tilescore.service.context import Service
@@ -23,9 +23,14 @@ log = logging.getLogger(__name__)
 
 
 def precheck(service: Service, caller: Caller, run: Run, policy: Policy) -> None:
-    """Refuse a policy that does not fit the run's benchmark, before anybody waits for scoring."""
+    """Refuse a policy that does not fit the run's benchmark, before anybody waits for scoring.
+
+    Just after an upgrade, this may be the first to need the rescoring of an alias's run.
+    """
     hidden = disclosure.is_withheld(caller, run.benchmark)
     statistics.check_policy(scores.frame_of(service, run.benchmark), policy, hidden=hidden)
+    if policy.baselines():
+        upgrading.rescore_aliased(service, run.benchmark)
 
 
 def is_scoring(service: Service, run_id: str, policy: Policy) -> bool:
@@ -93,7 +98,7 @@ def listing(service: Service, caller: Caller, run: Run, paging: Paging) -> Page[
 
 
 def _submission(run: Run) -> tuple[object, ...]:
-    return run.model, run.version, run.submitted_at
+    return run.model, run.version, run.submitted_at, run.encoding
 
 
 def _runs(service: Service, run_id: str, policy: Policy) -> tuple[Run, dict[str, Run | None]]:

@@ -17,8 +17,8 @@ from tilescore.problems import NotFound
 from tilescore.results import TileRecord
 from tilescore.scoring.devices import choose
 from tilescore.scoring.suite import suite_for
+from tilescore.scoring.version import scoring_version, split_versions, versions_of
 from tilescore.service import logs
-from tilescore.service.benchmarks.queries import metric_versions, suite_of
 from tilescore.service.comparisons import scores
 from tilescore.service.context import Service
 from tilescore.service.jobs import claims
@@ -27,7 +27,8 @@ from tilescore.service.jobs.waiting import NO_STORAGE
 from tilescore.service.presence import Tally
 from tilescore.service.repeat import repeating
 from tilescore.service.runs import files, queries, recording, scenes
-from tilescore.service.tables import JobKind
+from tilescore.service.runs.restarting import restart_if_outdated
+from tilescore.service.tables import JobKind, Run
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ def work_once(service: Service, claimed: Callable[[], None] = lambda: None) -> C
         try:
             with _leased(service, claim):
                 claimed()
-                _HANDLERS[claim.kind](service, claim)
+                _handle(service, claim)
         except NotFound:
             log.info("A run was deleted while a batch of it was being scored")
         except Exception as error:
@@ -85,17 +86,27 @@ def work_once(service: Service, claimed: Callable[[], None] = lambda: None) -> C
     return claim
 
 
-def _score(service: Service, claim: Claim) -> None:
+def _handle(service: Service, claim: Claim) -> None:
     with service.database.read() as session:
         run = queries.find(session, claim.run_id)
+    if split_versions(run.metric_versions)[1] >= scoring_version(queries.suite_of(run).protocol):
+        return _HANDLERS[claim.kind](service, claim, run)
+    # The run began under an earlier release, and this worker has met it before any server has.
+    with service.database.write() as session:
+        restart_if_outdated(session, queries.find(session, run.id, lock=True))
+    return service.queue.hint()
+
+
+def _score(service: Service, claim: Claim, run: Run) -> None:
+    with service.database.read() as session:
         # A tile that was replaced or cancelled since the claim has no layers, and no job any more.
         names, tiles = files.to_score(service, session, run, claim.tile_ids)
-    suite = suite_for(suite_of(run.benchmark).protocol, choose(service.settings.device))
-    if metric_versions(suite) == run.metric_versions:
+    suite = suite_for(queries.suite_of(run).protocol, choose(service.settings.device))
+    if versions_of(suite) == run.metric_versions:
         records = {record.id: record for record in score_tiles(suite, tiles)}
     else:
         reason = (
-            "The worker's metrics have other versions than the run was opened with. "
+            "The worker scores with other versions than the run was opened with. "
             "Give the server and its workers the same release, and rescore the run."
         )
         records = {name: TileRecord(id=name, error=reason) for name in names.values()}
@@ -106,11 +117,10 @@ def _score(service: Service, claim: Claim) -> None:
         recording.record_tiles(session, run, {t: records[names[t]] for t in names if t in held})
 
 
-def _fit(service: Service, claim: Claim) -> None:
+def _fit(service: Service, claim: Claim, run: Run) -> None:
     with service.database.read() as session:
-        run = queries.find(session, claim.run_id)
         tiles = files.unread(service, session, run, scenes.supplied(session, run, *claim.tile_ids))
-    scene = align_scene(suite_of(run.benchmark), list(tiles.values()))
+    scene = align_scene(queries.suite_of(run), list(tiles.values()))
     ids = {own.id: tile_id for tile_id, own in tiles.items()}
     found = {
         ids[own.id]: scenes.TileAlignment(
@@ -125,12 +135,11 @@ def _fit(service: Service, claim: Claim) -> None:
     service.queue.hint()
 
 
-def _summarize(service: Service, claim: Claim) -> None:
+def _summarize(service: Service, claim: Claim, run: Run) -> None:
     with service.database.read() as session:
-        run = queries.find(session, claim.run_id)
         ledger = scores.ledger_of(session, run)
         missing = [name for _, name in session.execute(queries.missing(run))]
-    summary = suite_of(run.benchmark).summarize(ledger, missing)
+    summary = queries.suite_of(run).summarize(ledger, missing)
     packed = scores.pack(service, run, ledger)
     with service.database.write() as session:
         run = queries.find(session, run.id, lock=True)
@@ -139,7 +148,7 @@ def _summarize(service: Service, claim: Claim) -> None:
             recording.record_summary(session, run, summary)
 
 
-_HANDLERS: dict[JobKind, Callable[[Service, Claim], None]] = {
+_HANDLERS: dict[JobKind, Callable[[Service, Claim, Run], None]] = {
     "fit": _fit,
     "score": _score,
     "summarize": _summarize,

@@ -20,6 +20,7 @@ from tilescore.service.comparisons import scores
 from tilescore.service.context import Service
 from tilescore.service.database import chunks
 from tilescore.service.paging import Paging
+from tilescore.service.runs.queries import BY_SUBMISSION
 from tilescore.service.tables import Benchmark, Run
 from tilescore.service.tokens.access import Caller
 from tilescore.views import Entry, Leaderboard, PerModel
@@ -35,6 +36,7 @@ class _Row:
     reason: str | None
     has_scores: bool
     """Whether the run is ranked on the whole, with today's metrics."""
+    outdated: str | None
     rank: int | None = None
     group: int | None = None
     estimate: Estimate | None = None
@@ -136,7 +138,9 @@ class _Board:
     def page(self, rows: Sequence[_Row], cursor: str | None) -> Leaderboard:
         """Those rows, as the caller may see them."""
         caller, benchmark = self.caller, self.benchmark
-        query = select(Run.id, Run.version, Run.submitted_at, Run.ended_at, Run.summary)
+        query = select(
+            Run.id, Run.version, Run.submitted_at, Run.ended_at, Run.summary, Run.encoding
+        )
         with self.service.database.read() as session:
             runs = {
                 run.id: run
@@ -147,7 +151,7 @@ class _Board:
         sliced = narrowed and scores.on_slice(
             self.service, benchmark, narrowed, self.metrics, self.tags
         )
-        intervals, items = disclosure.shows_intervals(caller, benchmark), []
+        whole, items = disclosure.shows_whole_entries(caller, benchmark), []
         for row in rows:
             if (run := runs.get(row.run_id)) is None:
                 continue  # Deleted meanwhile.
@@ -161,14 +165,13 @@ class _Board:
             items.append(
                 Entry(
                     rank=row.rank,
-                    reason=seen.get("unranked") or row.reason,
+                    reason=row.outdated or seen.get("unranked") or row.reason,
                     group=row.group,
-                    interval=statistics.interval(row.estimate)
-                    if row.estimate and intervals
-                    else None,
+                    interval=statistics.interval(row.estimate) if row.estimate and whole else None,
                     run=run.id,
                     model=row.model,
                     version=run.version,
+                    encoding=from_json(run.encoding) if whole else None,
                     aliases=self.aliases.get(run.id, []),
                     metrics=seen.get("metrics", {}),
                     coverage=seen.get("coverage"),
@@ -189,12 +192,12 @@ class _Board:
 
 
 def _choose(session: Session, benchmark: Benchmark, sort: str) -> list[_Row]:
-    """Each version's latest ranked run, or else its latest finished one."""
+    """Each version's latest ranked run, or else its latest with today's versions, or of all."""
     versions = cast(Run.metric_versions, Text)
     query = (
         select(Run.id, Run.model, Run.version, Run.unranked, Run.badness, versions)
         .where(Run.benchmark_id == benchmark.id, Run.status == "done")
-        .order_by(Run.submitted_at, Run.created_at, Run.id)
+        .order_by(*BY_SUBMISSION, Run.created_at, Run.id)
     )
     outdated: dict[str, str | None] = {}
     chosen: dict[tuple[str, str], _Row] = {}
@@ -202,11 +205,11 @@ def _choose(session: Session, benchmark: Benchmark, sort: str) -> list[_Row]:
     for age, (run_id, model, version, unranked, badness, scored_by) in runs:
         if scored_by not in outdated:
             outdated[scored_by] = scores.outdated(from_json(scored_by), benchmark)
-        reason = unranked or outdated[scored_by]
-        earlier = chosen.get((model, version))
-        if reason is None or earlier is None or earlier.reason is not None:
-            own = (badness or {}).get(sort)
-            chosen[model, version] = _Row(run_id, model, age, own, reason, reason is None)
+        reason, key = outdated[scored_by] or unranked, (badness or {}).get(sort)
+        row = _Row(run_id, model, age, key, reason, reason is None, outdated[scored_by])
+        earlier = chosen.get((model, version), row)
+        if (row.has_scores, not row.outdated) >= (earlier.has_scores, not earlier.outdated):
+            chosen[model, version] = row
     return list(chosen.values())
 
 

@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
-from tilescore.errors import GridMismatch, listed
+from tilescore.errors import listed
 from tilescore.evaluate.names import cut_id, source_of
 from tilescore.evaluate.scenes import cut_prediction
 from tilescore.problems import NotFound
 from tilescore.rasters import SceneFile
+from tilescore.rasters.scenes import SceneFiles
 from tilescore.service import disclosure
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
-from tilescore.service.runs import predictions
+from tilescore.service.runs import predictions, queries
 from tilescore.service.tables import Run, Tile
 from tilescore.service.tokens.access import Caller
 from tilescore.service.uploads import stored_layers
@@ -40,17 +41,19 @@ def upload(
     path: Path,
 ) -> Receipt:
     """Add one layer of all those tiles to the run, or of none."""
-    protocol = benchmarks.suite_of(run.benchmark).protocol
+    protocol, scene = queries.suite_of(run).protocol, SceneFile(path, sealed=True)
     places = {tile.name: (tile.layers["reference"].header, tile.metadata) for tile in tiles}
-    pieces = cut_prediction(protocol, SceneFile(path, sealed=True), places, layer)
-    try:
-        with stored_layers(service, ((tile, layer, data) for tile, data in pieces)) as cut:
-            return predictions.upload(service, caller, run.id, cut.tiles)
-    except GridMismatch:
-        if not disclosure.is_withheld(caller, run.benchmark):
-            raise
-        # The whole message would say where the reference lies.
-        raise GridMismatch(
-            "The scene is georeferenced to other ground than its reference. Give it the grid of "
-            "the inputs, or no georeferencing."
-        ) from None
+    pieces = ((tile, layer, data) for tile, data in cut_prediction(protocol, scene, places, layer))
+    with (
+        disclosure.guarding_place(caller, run.benchmark, "The scene"),
+        stored_layers(service, pieces) as cut,
+    ):
+        resampled = any(layers[layer].header.resampled for layers in cut.tiles.values())
+        regridded = resampled or _has_another_size(scene, tiles[0])
+        return predictions.upload(service, caller, run.id, cut.tiles, regridded=regridded)
+
+
+def _has_another_size(scene: SceneFile, tile: benchmarks.StoredTile) -> bool:
+    assert tile.metadata.position
+    with SceneFiles() as files:
+        return files.open(scene).header.shape[1:] != tile.metadata.position.source_size

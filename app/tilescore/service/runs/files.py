@@ -15,7 +15,7 @@ from tilescore.service.tables import Run, Tile
 
 
 @dataclass(frozen=True)
-class _Stored:
+class StoredRaster:
     """Reads a raster from the store when called."""
 
     service: Service
@@ -36,7 +36,7 @@ def unread(
         for tile in load_tiles(session, Tile.id.in_(ids)):
             if "prediction" in (own := uploaded[tile.id]):
                 stored = tile_layers(own, tile.layers).items()
-                layers = {name: _Stored(service, raster.digest) for name, raster in stored}
+                layers = {name: StoredRaster(service, raster.digest) for name, raster in stored}
                 found[tile.id] = TileFiles(tile.name, layers, tile.metadata, own.keys())
     return found
 
@@ -80,7 +80,7 @@ def _fetched(
         {
             name: own.digest
             for name, own in tile.layers.items()
-            if name in read and isinstance(own, _Stored)
+            if name in read and isinstance(own, StoredRaster)
         }
         for tile in tiles
     ]

@@ -4,18 +4,21 @@ import json
 import secrets
 from collections.abc import Mapping
 from hashlib import sha256
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilescore.errors import InvalidInput, listed
 from tilescore.problems import Conflict, MissingTiles
+from tilescore.scoring.version import versions_of
 from tilescore.service import logs
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.jobs import claims
 from tilescore.service.requests import NewRun
-from tilescore.service.runs import predictions, queries, quotas, scenes
+from tilescore.service.runs import encodings, predictions, queries, quotas, scenes
+from tilescore.service.runs.restarting import restart_if_outdated
 from tilescore.service.tables import Benchmark, Run, Token, now
 from tilescore.service.tokens.access import Caller
 from tilescore.service.uploads import Layers
@@ -57,10 +60,13 @@ def finish(service: Service, run_id: str, *, partial: bool = False) -> None:
     service.queue.hint()
 
 
-def precheck(service: Service, caller: Caller, label: str, key: str | None) -> Benchmark:
-    """The benchmark that a submission is for, unless its quota refuses it before any upload."""
+def precheck(
+    service: Service, caller: Caller, label: str, key: str | None, encoding: Mapping[str, Any]
+) -> Benchmark:
+    """The benchmark that a submission is for, unless it can be refused before any upload."""
     with service.database.read() as session:
         benchmark = benchmarks.find(session, label)
+        encodings.checked(benchmark, encoding)
         if _opened_with(session, caller, key) is None:
             quotas.check_daily(service, session, caller, benchmark)
         return benchmark
@@ -73,13 +79,12 @@ def lock_token(session: Session, caller: Caller) -> None:
     )
 
 
-def add_run(session: Session, caller: Caller, benchmark: Benchmark, **columns: object) -> Run:
+def add_run(session: Session, benchmark: Benchmark, **columns: object) -> Run:
     """A new open run, with its place in the queue."""
     run = Run(
         id=f"r{secrets.token_hex(6)}",
         benchmark=benchmark,
-        sender_id=caller.token_id,
-        metric_versions=benchmarks.metric_versions(benchmarks.suite_of(benchmark)),
+        metric_versions=versions_of(benchmarks.suite_of(benchmark)),
         **columns,
     )
     session.add(run)
@@ -104,9 +109,11 @@ def _open(
 ) -> Run:
     digests = {name: {k: v.digest for k, v in layers.items()} for name, layers in tiles.items()}
     request = [new.benchmark.partition("@")[0], new.model, new.version, new.metadata, digests]
-    fingerprint = sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
     benchmark = benchmarks.find(session, new.benchmark, keep=True)
-    versions = benchmarks.metric_versions(benchmarks.suite_of(benchmark))
+    # Without an encoding, a run has the fingerprint that any earlier release gave it.
+    if (encoding := encodings.checked(benchmark, new.encoding)) != "{}":
+        request.append(encoding)
+    fingerprint = sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
 
     lock_token(session, caller)
     if run := _opened_with(session, caller, key):
@@ -127,16 +134,18 @@ def _open(
         run = session.scalar(
             alike.order_by(Run.created_at.desc()).limit(1).with_for_update(of=Run, key_share=True)
         )
-        if run and run.metric_versions == versions:
+        if run:
+            restart_if_outdated(session, run)
             run.touched_at = now()
             return run
 
     quotas.check_daily(service, session, caller, benchmark)
     return add_run(
         session,
-        caller,
         benchmark,
         token_id=caller.token_id,
+        sender_id=caller.token_id,
+        encoding=encoding,
         model=new.model,
         version=new.version,
         notes=new.metadata,

@@ -7,7 +7,7 @@ from math import prod
 from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.orm import Session
 
-from tilescore.errors import GridMismatch, InvalidLayout, MissingLayer, listed
+from tilescore.errors import InvalidLayout, MissingLayer, listed
 from tilescore.evaluate.layout import REFERENCE_LAYERS, tile_layers
 from tilescore.evaluate.names import pair
 from tilescore.evaluate.tiles import check_tile
@@ -33,12 +33,24 @@ _ADD_PREDICTIONS, _ADD_LAYERS = insert(Prediction), insert(PredictionLayer)
 _Change = tuple[StoredTile, Layers]
 
 
-def upload(service: Service, caller: Caller, run_id: str, tiles: Mapping[str, Layers]) -> Receipt:
-    """Add stored rasters to a run: all of them or, if one is refused, none."""
+def upload(
+    service: Service,
+    caller: Caller,
+    run_id: str,
+    tiles: Mapping[str, Layers],
+    *,
+    regridded: bool = False,
+) -> Receipt:
+    """Add stored rasters to a run: all of them or, if one is refused, none.
+
+    They are `regridded` if they were cut from a scene that had to be placed or resampled.
+    """
     with service.database.write() as session:
         run = queries.find(session, run_id, lock=True)
         queries.require_own(caller, run)
         accept(service, session, caller, run, tiles)
+        if regridded:
+            run.regridded = True
         if now() - run.touched_at > timedelta(seconds=service.settings.abandon_seconds / 1000):
             run.touched_at = now()  # Not every time, which would cost each upload a write.
     service.queue.hint()
@@ -149,21 +161,14 @@ def _is_change(run: Run, tile: StoredTile, state: str | None, before: Layers, se
 
 def _is_whole(caller: Caller, run: Run, tile: StoredTile, layers: Layers) -> bool:
     """Whether the tile has every layer that scoring needs. Raises if their headers do not fit."""
-    suite = benchmarks.suite_of(run.benchmark)
+    given = headers(tile_layers(layers, tile.layers))
     try:
-        check_tile(suite, tile.name, headers(tile_layers(layers, tile.layers)), tile.metadata)
+        with disclosure.guarding_place(caller, run.benchmark, f"Tile {tile.name}"):
+            check_tile(queries.suite_of(run), tile.name, given, tile.metadata)
     except MissingLayer:
         if layers.keys() == _allowed_layers(run.benchmark):
             raise
         return False  # The layer may come in a later request.
-    except GridMismatch:
-        if not disclosure.is_withheld(caller, run.benchmark):
-            raise
-        # The whole message would say where the reference lies.
-        raise GridMismatch(
-            f"Tile {tile.name} is georeferenced to other ground than its reference. Give it the "
-            "grid of the tile's inputs, or no georeferencing."
-        ) from None
     return "prediction" in layers
 
 

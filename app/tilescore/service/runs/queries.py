@@ -1,5 +1,6 @@
 """Reading runs and their tiles."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -9,18 +10,22 @@ from sqlalchemy.orm import Session
 from tilescore.errors import InvalidInput
 from tilescore.problems import Forbidden, NotFound, NotScored
 from tilescore.results import Summary, TileResult
+from tilescore.scoring.suite import Suite
+from tilescore.scoring.version import split_versions
 from tilescore.service import disclosure, logs
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.jobs import waiting
 from tilescore.service.paging import Paging
-from tilescore.service.tables import Prediction, PredictionLayer, Run, Tile
+from tilescore.service.tables import Benchmark, Prediction, PredictionLayer, Run, Tile
 from tilescore.service.tokens.access import Caller
 from tilescore.service.uploads import Layers, Stored
 from tilescore.views import MissingTile, Page, Progress, RunStatus, RunView
 
 OF_TILE = Prediction.tile_id == Tile.id
 """Joins predictions to their tiles."""
+BY_SUBMISSION = Run.submitted_at, Run.reencoded_at.nulls_first()
+"""Orders runs by when their predictions were sent, and then by when they were re-encoded."""
 
 # Built once, as every upload runs them.
 _RUN = select(Run).where(Run.id == bindparam("run"))
@@ -38,6 +43,24 @@ def find(session: Session, run_id: str, *, lock: bool = False) -> Run:
     if run := session.scalar(_LOCKED_RUN if lock else _RUN, {"run": run_id}):
         return run
     raise NotFound(f"There is no run {run_id}. `tilescore runs` lists them.")
+
+
+def suite_of(run: Run) -> Suite:
+    """The suite that reads the run's predictions as its own encoding says."""
+    return benchmarks.suite_of(run.benchmark, run.encoding)
+
+
+def scorings(run: Run) -> Select[Run]:
+    """The finished runs, on any revision, of the same predictions with the same encoding."""
+    revisions = select(Benchmark.id).where(Benchmark.name == run.benchmark.name)
+    return select(Run).where(
+        Run.benchmark_id.in_(revisions),
+        Run.submitted_at == run.submitted_at,
+        Run.reencoded_at == run.reencoded_at,
+        Run.model == run.model,
+        Run.version == run.version,
+        Run.status.in_(("scoring", "done")),
+    )
 
 
 def visible(service: Service, caller: Caller, run_id: str) -> Run:
@@ -207,6 +230,7 @@ def _views(
         queued, scored, failed = (count.get((run.id, s), 0) for s in ("queued", "scored", "failed"))
         total, withheld = run.benchmark.tile_count, disclosure.is_withheld(caller, run.benchmark)
         summary = Summary.model_validate_json(run.summary) if run.summary else None
+        metric_versions, scoring_version = split_versions(run.metric_versions)
         views.append(
             RunView(
                 id=run.id,
@@ -223,7 +247,9 @@ def _views(
                 ),
                 waiting=reasons.get(run.id),
                 withheld=withheld,
-                metric_versions=run.metric_versions,
+                encoding=json.loads(run.encoding),
+                metric_versions=metric_versions,
+                scoring_version=scoring_version,
                 rescored_from=run.rescored_from,
                 metadata=run.notes,
                 created_at=run.created_at,

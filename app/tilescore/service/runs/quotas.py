@@ -3,7 +3,7 @@
 import time
 from datetime import timedelta
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import ColumnElement, exists, func, select
 from sqlalchemy.orm import Session
 
 from tilescore.problems import QuotaExceeded, TooMuchPending
@@ -36,7 +36,7 @@ class Backlogs:
     def check(self, caller: Caller) -> None:
         """Raise if the token has as many tiles queued as it may."""
         settings = self._service.settings
-        own = select(Run.id).join(Turn).where(Run.sender_id == caller.token_id)
+        own = select(Run.id).join(Turn).where(_sent_by(caller))
         with self._service.database.read() as session:
             queued = session.scalar(select(func.count()).where(Job.run_id.in_(own))) or 0
         if queued >= settings.max_queued_tiles:
@@ -46,6 +46,10 @@ class Backlogs:
                 retry_after=RETRY_SECONDS,
             )
         self._trusted_until[caller.token_id] = time.monotonic() + settings.lease_seconds / 10
+
+
+def _sent_by(caller: Caller) -> ColumnElement[bool]:
+    return (Run.sender_id == caller.token_id) & ~Run.automatic
 
 
 def check_daily(service: Service, session: Session, caller: Caller, benchmark: Benchmark) -> None:
@@ -58,7 +62,7 @@ def check_daily(service: Service, session: Session, caller: Caller, benchmark: B
     limit = service.settings.hidden_runs_per_day
     counted = (Run.status != "cancelled") | exists().where(Prediction.run_id == Run.id)
     recent = select(Run.created_at).join(Benchmark).where(Benchmark.name == benchmark.name, counted)
-    recent = recent.where(Run.sender_id == caller.token_id, Run.created_at > now() - DAY)
+    recent = recent.where(_sent_by(caller), Run.created_at > now() - DAY)
     if oldest := session.scalar(recent.order_by(Run.created_at.desc()).offset(limit - 1).limit(1)):
         raise QuotaExceeded(
             f"{benchmark.name} is hidden, so a token may open {limit} runs on it in 24 hours. "

@@ -1,21 +1,37 @@
-"""Scoring stored predictions again, under another revision or newer versions of the metrics."""
+"""Scoring stored predictions again, under another revision, another encoding or newer versions."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tilescore.errors import InvalidInput
+from tilescore.errors import InvalidInput, InvalidProtocol
 from tilescore.problems import Conflict, NotFound
+from tilescore.scoring.version import versions_of
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
-from tilescore.service.runs import lifecycle, predictions, queries, quotas
-from tilescore.service.tables import Benchmark, Run
+from tilescore.service.runs import encodings, lifecycle, predictions, queries, quotas
+from tilescore.service.tables import Benchmark, Run, now
 from tilescore.service.tokens.access import Caller
+
+log = logging.getLogger(__name__)
 
 _FINISHED = ("scoring", "done")
 
 
-def rescore(service: Service, caller: Caller, run_id: str, label: str | None = None) -> str:
-    """The id of a new run over this one's predictions, on `label` or else the newest revision."""
+def rescore(
+    service: Service,
+    caller: Caller,
+    run_id: str,
+    label: str | None = None,
+    encoding: Mapping[str, Any] | None = None,
+) -> str:
+    """The id of a new run over this one's predictions, on `label` or else the newest revision.
+
+    The keys of `encoding` are laid over the run's own.
+    """
     with service.database.write() as session:
         name = queries.find(session, run_id).benchmark.name
         target = benchmarks.find(session, label or name, keep=True)
@@ -24,13 +40,18 @@ def rescore(service: Service, caller: Caller, run_id: str, label: str | None = N
                 f"Run {run_id} is on {name}, so it can be rescored only on a revision of that. "
                 f"Submit its predictions to {target.name} instead."
             )
-        run = rescore_on(service, session, caller, run_id, target)
+        run = rescore_on(service, session, caller, run_id, target, encoding)
     service.queue.hint()
     return run.id
 
 
 def rescore_on(
-    service: Service, session: Session, caller: Caller, run_id: str, target: Benchmark
+    service: Service,
+    session: Session,
+    caller: Caller,
+    run_id: str,
+    target: Benchmark,
+    keys: Mapping[str, Any] | None = None,
 ) -> Run:
     """Rescore within a transaction that keeps `target`. Hint the queue after committing it.
 
@@ -40,15 +61,34 @@ def rescore_on(
     source = queries.find(session, run_id, lock=True)
     if source.status not in _FINISHED:
         raise Conflict(f"Run {source.id} is {source.status}. Only a finished run can be rescored.")
-    versions = benchmarks.metric_versions(benchmarks.suite_of(target))
+    versions = versions_of(benchmarks.suite_of(target))
+    encoding = encodings.for_rescoring(source, target, keys or {})
     earlier = select(Run).where(Run.benchmark_id == target.id, Run.rescored_from == source.id)
     for run in session.scalars(earlier.where(Run.status.in_(_FINISHED), Run.unranked.is_(None))):
-        if run.metric_versions == versions:
+        if run.metric_versions == versions and run.encoding == encoding:
             return run
     quotas.check_daily(service, session, caller, target)
+    return _add(session, source, target, encoding, sender_id=caller.token_id)
+
+
+def rescore_for_upgrade(session: Session, source: Run) -> None:
+    """Rescore a locked run on its own revision, unless today's versions already have."""
+    versions = versions_of(benchmarks.suite_of(source.benchmark))
+    alike = queries.scorings(source).where(Run.benchmark_id == source.benchmark_id)
+    if versions not in session.scalars(alike.with_only_columns(Run.metric_versions)).all():
+        _add(
+            session,
+            source,
+            source.benchmark,
+            source.encoding,
+            sender_id=source.sender_id,
+            automatic=True,
+        )
+
+
+def _add(session: Session, source: Run, target: Benchmark, encoding: str, **columns: object) -> Run:
     run = lifecycle.add_run(
         session,
-        caller,
         target,
         token_id=source.token_id,
         model=source.model,
@@ -57,6 +97,10 @@ def rescore_on(
         fingerprint=source.fingerprint,
         rescored_from=source.id,
         submitted_at=source.submitted_at,
+        encoding=encoding,
+        reencoded_at=source.reencoded_at if encoding == source.encoding else now(),
+        regridded=source.regridded,
+        **columns,
     )
     predictions.copy(session, source, run)
     lifecycle.start_scoring(session, run, partial=True)
@@ -74,24 +118,30 @@ def rescore_leaderboard(service: Service, caller: Caller, label: str) -> list[st
             made.append(rescore(service, caller, run_id, target.label))
         except (NotFound, Conflict):
             continue  # Deleted or cancelled meanwhile.
+        except InvalidProtocol as error:
+            log.warning("A run's encoding does not fit %s: %s", label, error, extra={"run": run_id})
     return made
 
 
 def _behind(session: Session, target: Benchmark) -> list[str]:
     """Each version's latest ranked submission, or else its latest, unless `target` has it."""
-    versions = benchmarks.metric_versions(benchmarks.suite_of(target))
-    columns = Run.id, Run.model, Run.version, Run.submitted_at, Run.unranked
+    versions = versions_of(benchmarks.suite_of(target))
+    columns = Run.id, Run.model, Run.version, Run.submitted_at, Run.reencoded_at
     runs = session.execute(
         select(*columns, Run.benchmark_id, Run.metric_versions)
         .join(Benchmark)
         .where(Benchmark.name == target.name, Run.status.in_(_FINISHED))
         # A first scoring comes after its rescorings, which may have left tiles out.
-        .order_by(Run.unranked.is_(None), Run.submitted_at, Run.created_at.desc())
+        .order_by(Run.unranked.is_(None), *queries.BY_SUBMISSION, Run.created_at.desc())
     ).all()
     scored = {
-        (run.model, run.version, run.submitted_at)
+        (run.model, run.version, run.submitted_at, run.reencoded_at)
         for run in runs
         if run.benchmark_id == target.id and run.metric_versions == versions
     }
     latest = {(run.model, run.version): run for run in runs}
-    return [run.id for key, run in latest.items() if (*key, run.submitted_at) not in scored]
+    return [
+        run.id
+        for key, run in latest.items()
+        if (*key, run.submitted_at, run.reencoded_at) not in scored
+    ]

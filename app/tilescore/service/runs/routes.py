@@ -1,10 +1,11 @@
 """`/v1/runs`: opening, ending and reading them."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request
 from starlette.concurrency import run_in_threadpool
 
+from tilescore.evaluate.assignments import parse_encoding
 from tilescore.results import TileResult
 from tilescore.service.context import Service
 from tilescore.service.http.dependencies import (
@@ -37,6 +38,20 @@ def _run(service: Served, caller: Calling, run: RunId) -> Run:
     return queries.visible(service, caller, run)
 
 
+def _encoding(
+    encoding: Annotated[
+        list[str] | None,
+        Query(
+            max_length=50,
+            description="What the predictions' stored values mean: `KEY=VALUE` with a YAML value, "
+            "repeated for each key, or a JSON object.",
+        ),
+    ] = None,
+) -> dict[str, Any]:
+    return parse_encoding(encoding or ())
+
+
+EncodingKeys = Annotated[dict[str, Any], Depends(_encoding)]
 OwnRun = Annotated[Run, Depends(_run)]
 Partial = Annotated[bool, Query(description="Finish, unranked, although tiles are missing.")]
 IdempotencyKey = Annotated[
@@ -72,13 +87,19 @@ async def rescore_run(
     caller: Calling,
     own: OwnRun,
     request: Request,
+    encoding: EncodingKeys,
     benchmark: Annotated[
         Label | None, Query(description="A revision; by default the newest.")
     ] = None,
     wait: Wait = 0,
 ) -> RunView:
-    """A new run over a finished one's stored predictions, with today's metrics."""
-    run_id = await run_in_threadpool(rescoring.rescore, service, caller, own.id, benchmark)
+    """A new run over a finished one's stored predictions, with today's metrics.
+
+    The keys of `encoding` are laid over the run's own.
+    """
+    run_id = await run_in_threadpool(
+        rescoring.rescore, service, caller, own.id, benchmark, encoding
+    )
     return await view_when_ended(request, service, caller, run_id, wait)
 
 

@@ -26,7 +26,14 @@ from tilescore.service.http.dependencies import (
 )
 from tilescore.service.requests import Label, NewRun
 from tilescore.service.runs import cutting, lifecycle, predictions, sharing
-from tilescore.service.runs.routes import IdempotencyKey, OwnRun, Partial, RunId, view_when_ended
+from tilescore.service.runs.routes import (
+    EncodingKeys,
+    IdempotencyKey,
+    OwnRun,
+    Partial,
+    RunId,
+    view_when_ended,
+)
 from tilescore.service.tables import Benchmark
 from tilescore.service.uploads import Layers, NamedFile, stored_archive, stored_files, stored_raster
 from tilescore.views import Receipt, RunView
@@ -45,6 +52,7 @@ async def submit_run(
     benchmark: BenchmarkName,
     model: Label,
     version: Label,
+    encoding: EncodingKeys,
     request: Request,
     partial: Partial = False,
     wait: Wait = 0,
@@ -52,9 +60,9 @@ async def submit_run(
 ) -> RunView:
     """A whole run in one call. If any file is refused, no run is made."""
     target = await run_in_threadpool(
-        lifecycle.precheck, service, caller, benchmark, idempotency_key
+        lifecycle.precheck, service, caller, benchmark, idempotency_key, encoding
     )
-    new = NewRun(benchmark=target.label, model=model, version=version)
+    new = NewRun(benchmark=target.label, model=model, version=version, encoding=encoding)
 
     def take(files: list[NamedFile]) -> str:
         with _stored_tiles(service, target, files) as tiles:

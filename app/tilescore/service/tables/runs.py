@@ -47,6 +47,15 @@ class Run(Base):
     fingerprint: Mapped[str]
     """A hash of the request that opened it."""
     metric_versions: Mapped[dict[str, int]]
+    """Those of its metrics and of the steps that they share, as `versions_of` gives them."""
+    encoding: Mapped[str] = mapped_column(default="{}")
+    """Its own keys for the encoding of its predictions, as JSON."""
+    reencoded_at: Mapped[datetime | None]
+    """When a rescoring gave its predictions that encoding. Other rescorings keep it."""
+    regridded: Mapped[bool] = mapped_column(default=False)
+    """Whether a scene was placed or resampled as it was cut, which cannot be done again."""
+    automatic: Mapped[bool] = mapped_column(default=False)
+    """Whether an upgrade made it. It then counts against no quota, and is not announced."""
     unranked: Mapped[str | None]
     badness: Mapped[dict[str, float] | None]
     """Each metric's `rank_key`, so that ranking reads no summary."""

@@ -16,6 +16,8 @@ from tilescore.views import Event, GateView
 
 def run_finished(session: Session, run: Run, summary: Summary | None = None) -> None:
     """The run has ended. A receiver holds no token, so it gets what a public leaderboard shows."""
+    if run.automatic:
+        return  # A receiver would take an upgrade's rescoring for a new result of the model.
     seen = disclosure.summary(ANYONE, run.benchmark, summary) if summary else {}
     facts = {
         "status": run.status,
@@ -34,6 +36,7 @@ def gate_decided(session: Session, run: Run, gate: GateView) -> None:
         "status": gate.status,
         "baselines": gate.baselines,
         "checks": [check.model_dump(include={"name", "status", "message"}) for check in checks],
+        "warnings": [] if run.benchmark.hidden else gate.warnings,
     }
     _announce(session, "gate.decided", run, facts)
 

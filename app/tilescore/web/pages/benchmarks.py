@@ -100,6 +100,7 @@ def leaderboard_page(
         ],
         histories=charts,
         models=models,
-        settings=wording.settings(suite.protocol),
+        settings=wording.settings(suite.protocol, view.protocol.keys()),
+        encoding=wording.encoding,
         entries=wording.options(view.protocol),
     )

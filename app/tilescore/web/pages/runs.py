@@ -9,6 +9,7 @@ from tilescore.scoring.statistics import interval
 from tilescore.service.aliases import queries as aliases
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons import queries as comparisons
+from tilescore.service.comparisons.scores import outdated
 from tilescore.service.context import Service
 from tilescore.service.gates import verdicts
 from tilescore.service.http.dependencies import Calling, Served
@@ -22,6 +23,7 @@ from tilescore.web import stored
 from tilescore.web.pages.links import Links
 from tilescore.web.pages.responses import Names, Start, Tags, page, page_router
 from tilescore.web.views import run as views
+from tilescore.web.views import wording
 from tilescore.web.views.scores import leading
 
 TABLE_ROWS = 25
@@ -83,6 +85,8 @@ def run_page(
         request,
         "run",
         run=run,
+        outdated=own.ended_at and outdated(own.metric_versions, own.benchmark),
+        encoding=wording.encoding(run.encoding),
         info=info,
         metrics=suite.metrics,
         links=Links(own.id, metric, stored.sees_maps(caller)),

@@ -1,9 +1,13 @@
 """`/runs/{run}/tiles/{tile}`."""
 
+from contextlib import nullcontext, suppress
+
 from fastapi import Request, Response
 
+from tilescore.errors import InvalidInput
 from tilescore.scoring.maps import mapped_metrics
 from tilescore.service.benchmarks import queries as benchmarks
+from tilescore.service.comparisons import scores as packed
 from tilescore.service.http.dependencies import Calling, Served, TileId
 from tilescore.service.runs import queries
 from tilescore.service.runs.routes import OwnRun
@@ -30,21 +34,24 @@ def tile_page(
 ) -> Response:
     """One tile's scores and, for those who may see the reference, its maps."""
     result = queries.result(service, caller, own, tile)
-    suite = benchmarks.suite_of(own.benchmark)
+    suite = queries.suite_of(own)
     info = benchmarks.metric(own.benchmark, metric or suite.protocol.rank_by)
     scores = stored.scores(service, caller, own, info.name)
     facts, drawn = wording.tile_facts(suite.protocol, result), None
+    outdated = packed.outdated(own.metric_versions, own.benchmark)
     if stored.sees_maps(caller) and not result.error:
-        with stored.DRAWING:
+        # Today's code may refuse files that an earlier release scored, and those scores still show.
+        with stored.DRAWING, suppress(InvalidInput) if outdated else nullcontext():
             maps = stored.scored_tile(service, caller, own, tile).maps(band or None)
             source = Links(own.id, metric, has_maps=True).source(tile)
             drawn = figures(maps, source, PICTURE_SIZE, map or None)
-        facts = wording.tile_facts(suite.protocol, result, maps.size, maps.pixel_size)
+            facts = wording.tile_facts(suite.protocol, result, maps.size, maps.pixel_size)
     return page(
         request,
         "tile",
         run=queries.view(service, caller, own.id),
         result=result,
+        outdated=outdated,
         labels=scores.tiles.labels(scores.tiles.rows[tile]),
         metrics=suite.metrics,
         mapped=mapped_metrics(suite),

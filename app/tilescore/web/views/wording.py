@@ -1,10 +1,12 @@
 """A protocol, and what was fitted to a tile, in words."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from tilescore.results import TileResult
 from tilescore.scoring.protocol import Protocol
+from tilescore.scoring.version import scoring_version
 from tilescore.web.views.numbers import number, percent, short, with_unit
 
 Facts = list[tuple[str, str]]
@@ -12,23 +14,37 @@ Facts = list[tuple[str, str]]
 _ALIGNMENTS = {
     "none": "None: scored as given",
     "shift": "A shift",
-    "median": "A scale, from the medians",
-    "affine": "Scale and shift, by least squares",
-    "disparity": "Scale and shift of inverse depth",
+    "median": "A scale from the medians",
+    "affine": "Least-squares scale and shift",
+    "disparity": "Scale and shift",
 }
+_SPACES = {"disparity": " of inverse depth", "log_depth": " of log depth"}
+_SHIFT_UNITS = {"disparity": "1/m", "log_depth": "log m"}
 _SAID_APART = {"extends", "kind", "align", "align_over", "min_coverage", "rank_by", "metrics"}
 
 
-def settings(protocol: Protocol) -> Facts:
-    """What decides the scores, less the settings that are left as usual."""
+def settings(protocol: Protocol, shown: Collection[str] = Protocol.model_fields) -> Facts:
+    """What decides the scores, less the settings that are left as usual or are not `shown`."""
     facts = [("Preset", protocol.extends or "None"), ("Kind", protocol.kind.capitalize())]
     if protocol.kind != "mask":
         over = f", for each {protocol.align_over}" * (protocol.align != "none")
-        facts.append(("Alignment", _ALIGNMENTS[protocol.align] + over))
-    for name, value in protocol.model_dump(exclude_defaults=True, exclude=_SAID_APART).items():
-        facts.append((name.replace("_", " ").capitalize(), _setting(name, value)))
+        space = _SPACES.get(protocol.fit_space, "") * (protocol.align != "none")
+        facts.append(("Alignment", _ALIGNMENTS[protocol.align] + space + over))
+    others = protocol.model_dump(exclude_defaults=True, include={*shown} - _SAID_APART)
+    for name, value in others.items():
+        text = encoding(value) if name.endswith("encoding") else _setting(name, value)
+        facts.append((name.replace("_", " ").capitalize(), text))
     coverage = f"{percent(protocol.min_coverage)} of every tile"
-    return [*facts, ("Coverage needed", coverage), ("Ranked by", protocol.rank_by)]
+    facts += [("Coverage needed", coverage), ("Ranked by", protocol.rank_by)]
+    return [*facts, ("Scoring version", str(scoring_version(protocol)))]
+
+
+def encoding(keys: Mapping[str, Any]) -> str:
+    """An encoding's keys as YAML, with every digit, since a rounded `nodata` is another value."""
+    return ", ".join(
+        f"{key}: {value if isinstance(value, str) else json.dumps(value)}"
+        for key, value in keys.items()
+    )
 
 
 def _setting(name: str, value: Any) -> str:
@@ -73,7 +89,7 @@ def tile_facts(
     """The fit, the sun and the size."""
     facts = []
     if protocol.align != "none" and result.scale is not None and result.shift is not None:
-        unit = "" if protocol.kind == "image" else "1/m" if protocol.align == "disparity" else "m"
+        unit = "" if protocol.kind == "image" else _SHIFT_UNITS.get(protocol.fit_space, "m")
         shift = number(result.shift, 2 if abs(result.shift) >= 100 else None)
         facts += [("Fitted scale", number(result.scale)), ("Fitted shift", with_unit(shift, unit))]
     if sun := next((own for own in result.details.values() if "sun_azimuth" in own), None):
