@@ -58,7 +58,7 @@ def test_disparity_is_fitted_to_inverse_depth():
 
 @pytest.mark.parametrize(("max_depth", "farthest"), [(None, 1000), (80, 80)])
 def test_a_negative_disparity_is_floored(max_depth, farthest):
-    depth, disparity = np.array([[1.0, 1, 50, 50, 50]]), np.array([[2.0, 2, 1, 1, 0]])
+    depth, disparity = np.array([[1.0, 1, 50, 50, 50]]), np.array([[3.0, 3, 2, 2, 1]])
     aligned = np.polyval(np.polyfit(disparity[0], 1 / depth[0], 1), disparity)
     assert aligned.min() < 0
 
@@ -66,6 +66,15 @@ def test_a_negative_disparity_is_floored(max_depth, farthest):
 
     expected = np.where(aligned < 0, farthest, 1 / aligned)
     assert record.scores["mae"] == pytest.approx(abs(expected - depth).mean())
+
+
+def test_disparities_of_zero_or_less_are_left_out_of_the_fit_as_in_marigold():
+    depth, disparity = np.array([[1.0, 2, 4, 5, 8]]), np.array([[2.0, 1, 0.5, 0, -1]])
+
+    record = scored(disparity, depth, "depth-disparity", max_depth=10)
+
+    assert (record.scale, record.shift) == pytest.approx((0.5, 0))
+    assert record.scores["mae"] == pytest.approx((5 + 2) / 5)
 
 
 def test_heights_below_the_datum_have_no_disparity():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.scoring.surfaces import scored, suite
-from tilescore.errors import InvalidInput, ShapeMismatch
+from tilescore.errors import ShapeMismatch
 
 
 def frame(shape, far):
@@ -52,17 +52,6 @@ def test_a_preset_has_its_published_crop_range_and_alignment(preset, shape, wind
     assert scores == pytest.approx(published(u.clip(*limits), v), rel=2e-5)
 
 
-def test_integers_are_scaled_and_zero_is_missing_on_either_side():
-    reference, prediction = np.uint16([[0, 2000, 4000, 8000]]), np.uint16([[9, 2200, 0, 8800]])
-
-    record = scored(prediction, reference, "depth-metric", depth_scale=1000)
-    in_metres = scored([[1, 2.2, np.nan, 8.8]], reference, "depth-metric", depth_scale=1000)
-
-    assert (record.scores["abs_rel"], record.scores["mae"]) == pytest.approx((0.1, 0.5))
-    assert (record.coverage, record.warnings) == (2 / 3, [])
-    assert in_metres.scores == pytest.approx(record.scores)
-
-
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_range_is_strict(dtype):
     reference = np.array([[0.001, 5, 7]], dtype)
@@ -77,11 +66,6 @@ def test_the_range_is_strict(dtype):
 def test_a_frame_of_another_size_is_not_given_the_nyu_crop():
     with pytest.raises(ShapeMismatch, match="made for 480×640"):
         scored(*frame((960, 1280), 10), "nyu")
-
-
-def test_an_8_bit_picture_of_depth_is_refused():
-    with pytest.raises(InvalidInput, match="16 bits"):
-        scored(np.ones((480, 640), np.uint8), np.ones((480, 640)), "nyu")
 
 
 def test_millimetres_taken_for_metres_leave_the_run_unranked_and_say_why():

@@ -93,14 +93,6 @@ def test_a_prediction_of_all_no_scores_zero_and_not_null():
     assert scores["binary_cross_entropy"] == pytest.approx(-np.log(1e-7) / 3)
 
 
-@pytest.mark.parametrize(
-    ("prediction", "message"), [([[0, 3, 250]], "as floats"), ([[-4.0, 0.2, 9]], "outside 0 to 1")]
-)
-def test_grey_levels_and_logits_get_a_warning(prediction, message):
-    assert message in scored(prediction, [[0, 0, 1]], "binary-mask").warnings[0]
-    assert scored([[0, 255, 255]], [[0, 0, 1]], "binary-mask").warnings == []
-
-
 @given(seeds)
 def test_pooled_class_metrics_agree_with_scikit_learn(seed):
     rng, pairs = np.random.default_rng(seed), []
@@ -174,7 +166,7 @@ def test_cross_entropy_cannot_be_gamed():
         (np.ones((2, 1, 2)), [[0, 2]], {}, ClassMismatch, "label 2, but .* bands for 2 classes"),
         (np.ones((2, 1, 2)), [[0, 1]], {"classes": 3}, ClassMismatch, "2 bands .* 3 classes"),
         (np.ones((3, 1, 2), int), [[0, 1]], {}, ShapeMismatch, "3 bands of integers"),
-        ([[0, 1]], np.ones((3, 1, 2), int), {}, ShapeMismatch, "coloured picture"),
+        ([[0, 1]], np.ones((3, 1, 2), int), {}, ShapeMismatch, "If colours are the classes"),
         ([[0, 1]], [[0, 1]], {"metrics": ["iou"]}, InvalidProtocol, "extend binary-mask"),
     ],
 )

@@ -86,7 +86,7 @@ def test_missing_and_failed_tiles_unrank_a_run_and_lower_its_coverage():
 
 
 def test_one_kind_of_warning_is_given_once():
-    references = [np.arange(-k, 9.0)[None] for k in range(3)]
+    references = [np.arange(-k, 9.0)[None] for k in range(1, 4)]
     tiles = [tile(f"t{k}", prediction=g, reference=g) for k, g in enumerate(references)]
 
     summary = suite("depthfm").summarize(list(suite("depthfm").score(tiles)))

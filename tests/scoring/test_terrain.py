@@ -241,13 +241,13 @@ def test_a_common_factor_leaves_no_scale_invariant_error():
     assert scores["abs_rel"] == pytest.approx(2)
 
 
-def test_depths_that_are_not_positive_are_left_out_and_counted():
-    reference = np.array([[0.0, -3.0, 2.0, 4.0, np.nan, -3.4e38]])
+def test_depths_of_zero_are_missing_and_negative_ones_are_counted_too():
+    reference = np.array([[0.0, -3.0, 2.0, 4.0, -1.0, -3.4e38]])
 
     record = scored([[9, 9, 3, 5, 9, 9]], reference, "depthfm", align="none")
 
     assert record.scores["abs_rel"] == pytest.approx((1 / 2 + 1 / 4) / 2)
-    assert record.warnings == ["2 reference pixels are not positive, and were left out."]
+    assert record.warnings == ["2 reference pixels are negative, and were left out."]
 
 
 def test_a_negative_depth_is_clipped_to_the_least_depth():

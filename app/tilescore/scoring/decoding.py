@@ -120,10 +120,12 @@ def to_luma(colour: Array, white: float, *, rounded: bool) -> Array:
 
 def data_range(protocol: "Protocol", reference_type: np.dtype[np.generic] | str) -> float | None:
     """White less black, where the protocol or an 8-bit reference says so."""
-    if protocol.data_range:
+    if isinstance(protocol.data_range, float):
         return protocol.data_range
     if stored := protocol.reference_encoding.range:
         return abs(stored[1] - stored[0])
+    if protocol.data_range == "type" and np.dtype(reference_type) == np.uint16:
+        return 65535.0
     return 255.0 if np.dtype(reference_type) == np.uint8 else None
 
 

@@ -106,7 +106,7 @@ sr-matlab:
 probav:
   description: PROBA-V's PSNR on clear pixels, forgiving a shift of 3 pixels and any brightness.
   kind: image
-  data_range: 65535
+  data_range: type
   rank_by: cpsnr
   metrics: [{metric: corrected, name: cpsnr, params: {base: psnr, border: 3}}]
 

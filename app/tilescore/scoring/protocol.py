@@ -74,8 +74,8 @@ class Protocol(Settings):
     """Integer depths are metres times this, with 0 for missing."""
     min_depth: PositiveFloat = 1e-6
     max_depth: PositiveFloat | None = None
-    data_range: Annotated[float, Field(ge=1e-6, le=1e12)] | None = None
-    """White less black. It follows from a `range` of the references, or from their 8 bits."""
+    data_range: Annotated[float, Field(ge=1e-6, le=1e12)] | Literal["type"] | None = None
+    """White less black, or `type` for all of 8 or 16 bits. Only 8-bit references need none."""
     luma: Literal["exact", "rounded"] | None = None
     """Score colour images on their BT.601 luma."""
     quantize: bool = False

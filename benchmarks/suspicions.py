@@ -1,0 +1,129 @@
+"""How often suspicions unrank an honest run or miss a misread one, and what the checks cost.
+
+python -m benchmarks.suspicions [RUNS]
+"""
+
+import sys
+from collections import Counter
+
+import numpy as np
+
+import tilescore
+from benchmarks import harness
+from benchmarks.models import HONEST, MISREAD, Ground, good, saved
+from tilescore.evaluate.files import TileFiles
+from tilescore.evaluate.tiles import decode_with_origin
+from tilescore.rasters import from_array
+from tilescore.scoring.protocol import resolve
+from tilescore.scoring.suite import suite_for
+from tilescore.scoring.suspicions import examine, judge
+
+PRESETS = {
+    "terrain": ["terrain-metric", "terrain-affine"],
+    "depth": ["depth-metric", "depth-affine"],
+    "image": ["image"],
+    "classes": ["segmentation"],
+    "yes/no": ["binary-mask"],
+}
+LONG_RUN = 20
+
+
+def _suite(preset):
+    return suite_for(resolve(preset, {"pixel_size": 1} if "terrain" in preset else {}))
+
+
+def _decoded(suite, prediction, reference):
+    layers = {"prediction": from_array(prediction), "reference": from_array(reference)}
+    return decode_with_origin(suite, TileFiles("tile", layers))
+
+
+def standing(preset, ground, model, tiles):
+    """The codes of the suspicions that stand against a run of `model`."""
+    suite, findings = _suite(preset), {}
+    for tile in range(tiles):
+        truth = ground.dense()
+        decoded = _decoded(suite, model(truth), ground.measured(truth))
+        findings[str(tile)] = examine(suite.protocol, *decoded)
+    return [suspicion.code for suspicion in judge(suite.protocol, findings, tiles)]
+
+
+def false_alarms(kind, runs, tiles, seed=0):
+    """The fault, the code and the number of each honest run that is unranked.
+
+    Half of the runs are on real references. A third have two faults, one on top of the other.
+    """
+    alarms, faults = [], list(HONEST[kind])
+    for run in range(runs):
+        rng = np.random.default_rng([seed, tiles, run])
+        ground = Ground(rng, kind, is_real=run % 2 == 1)
+        chosen = [str(rng.choice(faults))] + [str(rng.choice(["shifted", "blocky"]))] * (
+            run % 3 == 0
+        )
+
+        def model(values, ground=ground, chosen=chosen):
+            for fault in chosen:
+                values = saved(ground, HONEST[kind][fault](ground, values))
+            return values
+
+        codes = standing(str(rng.choice(PRESETS[kind])), ground, model, tiles)
+        alarms += [(chosen[0], code, run) for code in codes[:1]]
+    return alarms
+
+
+def caught(kind, mistake, runs, tiles):
+    """The share of a decent model's runs that are unranked for the mistake."""
+    count = 0
+    for run in range(runs):
+        ground = Ground(np.random.default_rng([1, tiles, run]), kind, is_real=run % 2 == 1)
+
+        def model(truth, ground=ground):
+            return MISREAD[kind][mistake](good(ground, truth))
+
+        count += bool(standing(PRESETS[kind][0], ground, model, tiles))
+    return count / runs
+
+
+def cost(kind):
+    """The checks' time, and that of scoring with them, on 512² tiles of a decent model."""
+    ground = Ground(np.random.default_rng(2), kind, is_real=False)
+    ground.shape, ground.is_sparse, suite = (512, 512), False, _suite(PRESETS[kind][0])
+    pairs = [(good(ground, truth), truth) for truth in (ground.dense() for _ in range(20))]
+    if kind in ("terrain", "depth"):
+        pairs = [tuple(side.astype("f4") for side in pair) for pair in pairs]
+    jobs = {
+        "score": lambda item: tilescore.score(*item[0], suite.protocol, device="cpu"),
+        "checks": lambda item: examine(suite.protocol, *item[1]),
+    }
+    seconds = harness.interleaved(jobs, [(pair, _decoded(suite, *pair)) for pair in pairs] * 5)
+    return seconds["checks"], seconds["score"]
+
+
+def main(runs=10_000):
+    harness.head(
+        "kind",
+        f"unranked of {runs:,} runs of one tile",
+        f"of {runs // LONG_RUN} runs of {LONG_RUN}",
+    )
+    for kind in PRESETS:
+        cells = []
+        for tiles in (1, LONG_RUN):
+            alarms = Counter(
+                f"{f} as {code}" for f, code, _ in false_alarms(kind, runs // tiles, tiles)
+            )
+            cells.append(", ".join(f"{count} {name}" for name, count in alarms.items()) or 0)
+        harness.row(kind, *cells)
+    harness.head("kind", "mistake", "caught in one tile", f"in {LONG_RUN}")
+    for kind, mistakes in MISREAD.items():
+        for name in mistakes:
+            shares = (caught(kind, name, count, n) for count, n in ((200, 1), (30, LONG_RUN)))
+            harness.row(kind, name, *(f"{share:.0%}" for share in shares))
+    harness.head("kind", "checks, ms", "scoring, ms", "added")
+    for kind in PRESETS:
+        checks, whole = cost(kind)
+        harness.row(
+            kind, f"{checks * 1e3:.2f}", f"{whole * 1e3:.1f}", f"{checks / (whole - checks):.1%}"
+        )
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
