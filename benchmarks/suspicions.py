@@ -11,9 +11,11 @@ import numpy as np
 import tilescore
 from benchmarks import harness
 from benchmarks.models import HONEST, MISREAD, Ground, good, saved
+from tilescore.evaluate import tiles as loading
 from tilescore.evaluate.files import TileFiles
 from tilescore.evaluate.tiles import decode_with_origin
 from tilescore.rasters import from_array
+from tilescore.results import Findings
 from tilescore.scoring.protocol import resolve
 from tilescore.scoring.suite import suite_for
 from tilescore.scoring.suspicions import examine, judge
@@ -84,18 +86,25 @@ def caught(kind, mistake, runs, tiles):
 
 
 def cost(kind):
-    """The checks' time, and that of scoring with them, on 512² tiles of a decent model."""
+    """The seconds to score a decent model's 512² tile, with the checks and without."""
     ground = Ground(np.random.default_rng(2), kind, is_real=False)
-    ground.shape, ground.is_sparse, suite = (512, 512), False, _suite(PRESETS[kind][0])
+    ground.shape, protocol = (512, 512), _suite(PRESETS[kind][0]).protocol
     pairs = [(good(ground, truth), truth) for truth in (ground.dense() for _ in range(20))]
     if kind in ("terrain", "depth"):
         pairs = [tuple(side.astype("f4") for side in pair) for pair in pairs]
+
+    def score(pair, examiner):
+        loading.examine = examiner
+        tilescore.score(*pair, protocol, device="cpu")
+
+    # Each job has tiles of its own, so that neither finds them in the processor's cache.
     jobs = {
-        "score": lambda item: tilescore.score(*item[0], suite.protocol, device="cpu"),
-        "checks": lambda item: examine(suite.protocol, *item[1]),
+        "with": lambda n: score(pairs[n % 20], examine),
+        "without": lambda n: score(pairs[(n + 7) % 20], lambda *_: Findings()),
     }
-    seconds = harness.interleaved(jobs, [(pair, _decoded(suite, *pair)) for pair in pairs] * 5)
-    return seconds["checks"], seconds["score"]
+    seconds = harness.interleaved(jobs, range(400))
+    loading.examine = examine
+    return seconds["with"], seconds["without"]
 
 
 def main(runs=10_000):
@@ -117,12 +126,10 @@ def main(runs=10_000):
         for name in mistakes:
             shares = (caught(kind, name, count, n) for count, n in ((200, 1), (30, LONG_RUN)))
             harness.row(kind, name, *(f"{share:.0%}" for share in shares))
-    harness.head("kind", "checks, ms", "scoring, ms", "added")
+    harness.head("kind", "with the checks, ms", "without, ms", "added")
     for kind in PRESETS:
-        checks, whole = cost(kind)
-        harness.row(
-            kind, f"{checks * 1e3:.2f}", f"{whole * 1e3:.1f}", f"{checks / (whole - checks):.1%}"
-        )
+        times = cost(kind)
+        harness.row(kind, *(f"{t * 1e3:.2f}" for t in times), f"{times[0] / times[1] - 1:.1%}")
 
 
 if __name__ == "__main__":

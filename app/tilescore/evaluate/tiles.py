@@ -68,8 +68,7 @@ def decode_with_origin(suite: Suite, files: TileFiles) -> tuple[Tile, Origin]:
     suite.check(files.id, layers, size)  # Only the pixels show whether three bands are one.
     predicted = frozenset(files.predicted) - set(SIDES)
     details = {"resample": resampled} if resampled else {}
-    sun = files.metadata.sun
-    north = _north(headers) if sun or suite.protocol.sun else 0.0
+    sun, north = files.metadata.sun, _north(headers) if "ortho" in headers else 0.0
     return Tile(files.id, layers, size, sun, predicted, details=details, north=north), origin
 
 

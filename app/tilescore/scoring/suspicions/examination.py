@@ -12,7 +12,7 @@ from tilescore.scoring.arrays import Array
 from tilescore.scoring.decoding import SIDES
 from tilescore.scoring.suspicions import geometry, labels, values
 from tilescore.scoring.suspicions.fill import Fills
-from tilescore.scoring.suspicions.lattice import COARSE, Sample
+from tilescore.scoring.suspicions.lattice import Sample
 from tilescore.scoring.tile import Tile, split_bands
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def _findings(protocol: "Protocol", tile: Tile, origin: Origin, with_prediction:
     with np.errstate(all="ignore"):
         for layers in split_bands(tile.id, read).values():
             band = Tile(tile.id, layers)
-            sample = Sample.of(protocol, band, COARSE)
+            sample = Sample.glance(protocol, band)
             evidence += _of_reference(protocol, band, sample, origin)
             if with_prediction:
                 evidence += _of_prediction(protocol, band, sample, origin)

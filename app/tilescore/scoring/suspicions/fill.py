@@ -74,7 +74,8 @@ class Fills:
             errors = abs(scored - reference)
             elsewhere = errors[~drawn & ~np.isnan(errors)]
             usual = np.median(elsewhere) if elsewhere.size else 0
-            if np.median(errors[drawn]) < gap / 2 < math.inf or gap < 5 * usual:
+            missed_by = errors[drawn].min() if original is None else np.median(errors[drawn])
+            if missed_by < gap / 2 < math.inf or gap < 5 * usual:
                 return  # The reference has it too, or the model is this far off everywhere.
         stored = f"{self._stored(value):.9g}"
         pixels = f"{count:,} pixel{'s' * (count > 1)}"
@@ -120,6 +121,8 @@ class Fills:
             return gap >= _GAP or (count >= _PATCH and gap > max(3 * span, _GAP / 4))
         if is_model and protocol.kind == "depth" and value >= 0:
             return False  # Depth models put the sky at one great distance.
+        if is_model and stored % 1 and abs(stored) < 1e5:
+            return False  # A model's blunder, enlarged, is a patch too. Nobody would choose it.
         return count >= _PATCH and gap >= max(_GAP, 3 * span)
 
 

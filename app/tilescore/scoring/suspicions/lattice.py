@@ -56,6 +56,15 @@ class Sample:
         return cls(prediction, reference, prediction[0], target)
 
     @classmethod
+    def glance(cls, protocol: "Protocol", tile: Tile) -> "Sample":
+        """As few points as will show whether a closer look is needed."""
+        for points in (COARSE, FINE, DENSE):
+            sample = cls.of(protocol, tile, points)
+            if np.count_nonzero(sample.reference == sample.reference) >= 2 * LEAST_POINTS:
+                break
+        return sample
+
+    @classmethod
     def close(cls, protocol: "Protocol", tile: Tile) -> "Sample":
         """With enough valid points to test a hypothesis, even if the reference is a laser scan."""
         sample = cls.of(protocol, tile, FINE)
@@ -140,14 +149,20 @@ def significance(prediction: Array, reference: Array, of_classes: bool = False) 
     return max((_standard_errors(*pair) for pair in scales), default=0.0)
 
 
+def detrended(values: Array) -> Array:
+    """What is left of values once their least-squares plane is taken away."""
+    valid, terms = ~np.isnan(values), np.array([np.ones(values.shape), *np.indices(values.shape)])
+    plane = np.linalg.lstsq(terms[:, valid].T, values[valid], rcond=None)[0]
+    residuals: Array = values - np.tensordot(plane, terms, 1)
+    return residuals
+
+
 def _details(values: Array) -> list[Array]:
     """What a plane leaves, and the curvature at two scales, tempered so that no spike decides."""
     valid = ~np.isnan(values)
     if np.count_nonzero(valid) < LEAST_POINTS:
         return []
-    terms = np.array([np.ones(values.shape), *np.indices(values.shape)])
-    plane = np.linalg.lstsq(terms[:, valid].T, values[valid], rcond=None)[0]
-    details = [values - np.tensordot(plane, terms, 1)]
+    details = [detrended(values)]
     for step in (1, 3):
         if min(values.shape) > 4 * step:
             inner, before, after = slice(step, -step), slice(None, -2 * step), slice(2 * step, None)
@@ -179,10 +194,11 @@ def _standard_errors(first: Array, second: Array) -> float:
     first, second = (np.where(valid, side - side[valid].mean(), 0) for side in (first, second))
     if (cosine := _cosine(first.ravel(), second.ravel())) <= 0:
         return 0.0
-    powers = [abs(np.fft.fft2(side)).ravel() ** 2 for side in (first, second)]
     # Smoothness lowers that number, as Bartlett showed, and so does detail in only a few places.
+    lagged = np.fft.irfft2(abs(np.fft.rfft2([first, second, valid])) ** 2, first.shape)
+    variance = (lagged[0] * lagged[1] / lagged[2].clip(1)).sum() / lagged[:2, 0, 0].prod()
     independent = min(
-        powers[0].sum() * powers[1].sum() / (powers[0] @ powers[1]),
+        1 / max(variance, 1 / valid.sum()),
         *(np.square(side).sum() ** 2 / np.square(side * side).sum() for side in (first, second)),
     )
     return math.atanh(min(cosine, 1 - 1e-9)) * math.sqrt(max(independent - 3, 0))

@@ -13,6 +13,7 @@ from tilescore.scoring.suspicions.lattice import (
     SIGNIFICANT,
     Sample,
     correlation,
+    detrended,
     significance,
 )
 from tilescore.scoring.tile import Tile
@@ -57,6 +58,7 @@ class _Line:
 
     def __init__(self, predicted: Array, true: Array) -> None:
         self.predicted_mean, self.true_mean = predicted.sum() / len(true), true.sum() / len(true)
+        self.varies = bool((predicted != predicted[0]).any())
         predicted, true = predicted - self.predicted_mean, true - self.true_mean
         self.spread = np.sqrt(true @ true / len(true))
         self.slope = (predicted @ true) / (true @ true)
@@ -104,34 +106,40 @@ def _inverted(protocol: "Protocol", tile: Tile) -> Iterator[Evidence]:
 
 
 def _other_unit(protocol: "Protocol", tile: Tile, line: _Line) -> Iterator[Evidence]:
-    bias = line.predicted_mean - line.true_mean
+    bias, level_factor = line.predicted_mean - line.true_mean, line.predicted_mean / line.true_mean
     # A damped relief about the right mean is a poor model, and only means can tell it from a unit.
     has_level = protocol.align == "none" and abs(line.true_mean) > line.spread
-    factor = line.predicted_mean / line.true_mean if has_level else line.slope
-    if has_level and not 1 / 3 < line.slope / factor < 3:
-        if protocol.kind == "depth" and factor > 0 and _size(factor) > 30:
-            yield _factor_evidence(protocol, factor, "some")
-            return
-        if 1 / 2 < line.slope < 2 and abs(bias) > LARGE_OFFSET and line.correlation > 0.8:
-            yield Evidence(
-                code="offset",
-                message=f"The prediction lies {abs(bias):,.0f} m from the reference, as a radius "
-                "does from a height. Set the `offset` in the encoding of the side that has it.",
-            )
-            return
-        is_large = _size(line.slope) > HUGE_FACTOR and abs(bias) > line.spread
-        factor = line.slope
-    elif has_level or factor > 1:
-        is_large = _size(factor) > LARGE_FACTOR
+    if has_level and protocol.kind == "depth" and line.varies and _size(level_factor) > 30:
+        yield _factor_evidence(protocol, level_factor, "some")
+        return
+    if not line.correlation > 0.5:
+        return
+    if has_level and 1 / 3 < line.slope / level_factor < 2:
+        factor, is_large = level_factor, _size(level_factor) > LARGE_FACTOR
+    elif has_level:  # Relative heights have a level and a relief of their own.
+        factor, is_large = line.slope, _size(line.slope) > HUGE_FACTOR and abs(bias) > line.spread
     else:
-        is_feet = abs(factor / _FOOT - 1) < 0.03 and line.correlation > 0.98
-        is_large = is_feet or _size(factor) > HUGE_FACTOR
-    if is_large and factor > 0 and line.correlation > 0.5:
-        is_certain = (protocol.kind == "depth" and _size(factor) > 30) or _is_related(
-            protocol, tile
-        )
+        factor, is_feet = line.slope, abs(line.slope / _FOOT - 1) < 0.03 and line.correlation > 0.98
+        is_large = is_feet or not 1 / HUGE_FACTOR <= factor <= LARGE_FACTOR
+    if is_large and 1 / 2 < _relief_factor(protocol, tile) / factor < 2:
         needs: Needs = "some" if _size(factor) > HUGE_FACTOR else "most"
-        yield _factor_evidence(protocol, factor, needs if is_certain else "nearly_all")
+        yield _factor_evidence(
+            protocol, factor, needs if _is_related(protocol, tile) else "nearly_all"
+        )
+    elif protocol.align == "none" and abs(bias) > LARGE_OFFSET and _size(line.slope) < 2:
+        yield Evidence(
+            code="offset",
+            message=f"The prediction lies {abs(bias):,.0f} m from the reference, as a radius does "
+            "from a height. Set the `offset` in the encoding of the side that has it.",
+        )
+
+
+def _relief_factor(protocol: "Protocol", tile: Tile) -> float:
+    """The factor once both sides' tilts are taken away, as a wrong tilt can imitate one."""
+    sample = Sample.close(protocol, tile)
+    holes = 0 * sample.prediction + 0 * sample.reference
+    sides = (detrended(side + holes) for side in (sample.prediction, sample.reference))
+    return float(_Line(*(side[holes == 0] for side in sides)).slope) if (holes == 0).any() else 1
 
 
 def _size(factor: float) -> float:
@@ -140,6 +148,7 @@ def _size(factor: float) -> float:
 
 
 def _factor_evidence(protocol: "Protocol", factor: float, needs: Needs) -> Evidence:
+    factor = abs(factor)
     size, how = float(f"{_size(factor):.3g}"), "large" if factor > 1 else "small"
     integers = ", or `depth_scale` for integers" * (protocol.kind == "depth")
     return Evidence(
