@@ -125,7 +125,8 @@ class Client(Standings, Administration):
                 if len(wanted) == 1 and is_single(Path(prediction)):
                     pairs = dict(zip(files, wanted, strict=True))
                 else:
-                    pairs = pair(files, wanted)
+                    kind = self.benchmark(run.view().benchmark).protocol["kind"]
+                    pairs = pair(files, wanted, kind)
                 tiles = {tile: files[name] for name, tile in pairs.items()}
                 if not partial and (absent := [tile for tile in wanted if tile not in tiles]):
                     raise MissingTiles(
@@ -201,8 +202,8 @@ class Client(Standings, Administration):
             new["inputs"] = list(inputs)
         if tile_size is None and block_size is not None:
             raise InvalidInput("Blocks are made of cut tiles. Give a tile size too.")
-        with open_references(reference) as references:
-            draft = self._connection.call(BenchmarkView, "POST", "benchmarks", json=new)
+        draft = self._connection.call(BenchmarkView, "POST", "benchmarks", json=new)
+        with open_references(reference, draft.protocol["kind"]) as references:
             for warning in layer_warnings(references.tiles, [*draft.metric_layers, *draft.inputs]):
                 log.warning("%s", warning)
             path = route("benchmarks", draft.id, "tiles")

@@ -1,6 +1,6 @@
 """Loads what later pages need, while a person reads the first.
 
-A server that only takes uploads never does, and so stays without Numba.
+A server that only takes predictions never does, and so stays without Numba.
 """
 
 from functools import cache

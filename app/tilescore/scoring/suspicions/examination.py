@@ -107,9 +107,8 @@ def _of_prediction(
 def _label_counts(
     protocol: "Protocol", tile: Tile, sample: Sample, origin: Origin, with_prediction: bool
 ) -> LabelCounts:
-    of_classes = with_prediction and protocol.labels == "classes"
-    counts = labels.class_matches(protocol, tile, sample) if of_classes else LabelCounts()
-    counts.reference = labels.reference_labels(protocol, tile, sample.reference_bands)
+    matched = with_prediction and protocol.labels == "classes"
+    counts = labels.count_labels(protocol, tile, sample, matched)
     if (palette := origin.palette) is not None:
         shown = (label for label in counts.reference if 0 <= label < len(palette))
         counts.colours = {label: f"#{palette[label, :3].tobytes().hex()}" for label in shown}

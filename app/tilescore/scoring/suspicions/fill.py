@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilescore.results import Evidence, Side
-from tilescore.scoring.arrays import Array, extent
+from tilescore.scoring.arrays import Array
 from tilescore.scoring.decoding import data_range
-from tilescore.scoring.suspicions.lattice import at_points, valid_reference
+from tilescore.scoring.suspicions.lattice import at_points, ends, loops, valid_reference
 from tilescore.scoring.suspicions.values import Units
-from tilescore.scoring.tile import MISSING_MAGNITUDE, Tile
+from tilescore.scoring.tile import Tile
 
 if TYPE_CHECKING:
     from tilescore.scoring.protocol import Protocol
@@ -40,20 +40,15 @@ class Fills:
         layer = self.tile.layers[self.side] if original is None else original
         if self.protocol.kind == "image" and layer.dtype == np.uint8:
             return
-        least, greatest = _ends(layer)
-        ordered = np.sort(sampled, axis=None)
-        for value in {least, greatest}:
+        for value in set(ends(layer)):
             # Nearly always the lattice alone shows values too near for this one to be fill.
-            if value == value and (original is not None or self._may_be_fill(value, ordered)):
+            if value == value and (original is not None or self._may_be_fill(value, sampled)):
                 yield from self._confirmed(value, original)
 
-    def _may_be_fill(self, value: float, ordered: Array) -> bool:
-        first, after, end = ordered.searchsorted([value, math.nextafter(value, math.inf), np.nan])
-        others = ordered[after:end] if first == 0 else ordered[:first]
-        if not len(others):
-            return self._is_fill(value, math.inf, 0, _PATCH)
-        low, high = float(others[0]), float(others[-1])
-        return self._is_fill(value, max(low - value, value - high), high - low, _PATCH)
+    def _may_be_fill(self, value: float, sampled: Array) -> bool:
+        low, high = loops().range_without(sampled, value)
+        gap = max(low - value, value - high)
+        return self._is_fill(value, gap, max(high - low, 0), _PATCH)
 
     def _confirmed(self, value: float, original: Array | None) -> Iterator[Evidence]:
         reference = valid_reference(self.protocol, self.tile, _EVERY_PIXEL)
@@ -74,8 +69,8 @@ class Fills:
             errors = abs(scored - reference)
             elsewhere = errors[~drawn & ~np.isnan(errors)]
             usual = np.median(elsewhere) if elsewhere.size else 0
-            missed_by = errors[drawn].min() if original is None else np.median(errors[drawn])
-            if missed_by < gap / 2 < math.inf or gap < 5 * usual:
+            is_true = original is None and errors[drawn].min() < gap / 2 < math.inf
+            if is_true or gap < 5 * usual:
                 return  # The reference has it too, or the model is this far off everywhere.
         stored = f"{self._stored(value):.9g}"
         pixels = f"{count:,} pixel{'s' * (count > 1)}"
@@ -124,15 +119,3 @@ class Fills:
         if is_model and stored % 1 and abs(stored) < 1e5:
             return False  # A model's blunder, enlarged, is a patch too. Nobody would choose it.
         return count >= _PATCH and gap >= max(_GAP, 3 * span)
-
-
-def _ends(layer: Array) -> tuple[float, float]:
-    """A layer's least and greatest value, without its holes; NaN if it has none."""
-    if np.ma.isMaskedArray(layer):
-        layer = np.ma.compressed(layer)
-    if not layer.size:
-        return math.nan, math.nan
-    least, greatest, _ = (float(end[0]) for end in extent(layer[None]))
-    if least <= -MISSING_MAGNITUDE or greatest >= MISSING_MAGNITUDE:
-        return _ends(layer[abs(layer) < MISSING_MAGNITUDE])
-    return least, greatest

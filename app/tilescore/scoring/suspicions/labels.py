@@ -10,13 +10,8 @@ import numpy as np
 from tilescore.errors import listed
 from tilescore.results import Evidence, LabelCounts, Needs
 from tilescore.scoring.arrays import Array
-from tilescore.scoring.suspicions.lattice import (
-    SIGNIFICANT,
-    Sample,
-    at_points,
-    correlation,
-    significance,
-)
+from tilescore.scoring.suspicions.lattice import Sample, at_points, compare, ends, loops
+from tilescore.scoring.suspicions.relatedness import SIGNIFICANT, significance
 from tilescore.scoring.tile import Tile
 
 if TYPE_CHECKING:
@@ -25,37 +20,63 @@ if TYPE_CHECKING:
 _USUAL_VOIDS = frozenset({250, 254, 255, 999, 9999, 32_767, 65_535})
 _LEAST_CLASS_POINTS = 12
 _MOST_LABELS = 64
-"""That a tile's record keeps, from both ends."""
+"""That a tile's record keeps."""
 _MANY_TILES = 5
 
 
-def reference_labels(protocol: "Protocol", tile: Tile, sampled: Array) -> list[int]:
-    """The reference's valid labels on a lattice, with its greatest one even if that is ignored."""
-    layer = tile.layers["reference"]
-    if layer.dtype.kind == "f" and protocol.labels == "binary" and not (abs(sampled) > 1).any():
-        return []
-    labels = {int(label) for label in set(sampled[sampled == sampled].tolist())}
+def count_labels(protocol: "Protocol", tile: Tile, sample: Sample, matched: bool) -> LabelCounts:
+    """The reference's labels and, if `matched`, which of them the prediction finds."""
+    true, table = sample.reference_bands.ravel(), np.zeros((_MOST_LABELS, 3))
+    filled = loops().count_labels(sample.prediction.ravel() if matched else true, true, table)
+    rows = table[:filled].tolist()
+    labels = {int(label) for label, _, _ in rows}
     # Void is often a thin outline, which a lattice misses.
-    if layer.dtype.kind != "f" and (top := layer.max()) is not np.ma.masked and top not in labels:
-        is_all_scored = "mask" not in tile.layers and not protocol.is_cropped
-        if is_all_scored or top == protocol.ignore_label:
-            labels.add(int(top))
-    ordered = sorted(labels)
-    del ordered[_MOST_LABELS // 2 : -_MOST_LABELS // 2]
-    return ordered
+    is_all_scored = not (protocol.is_cropped or "mask" in tile.layers)
+    for end in ends(tile.layers["reference"]):
+        if end == protocol.ignore_label or (is_all_scored and end == end):
+            labels.add(int(end))
+    found = []
+    renumbered: dict[int, int] = {}
+    for label, points, hits in rows if matched else ():
+        if points >= _LEAST_CLASS_POINTS and hits >= points / 4:
+            found.append(int(label))
+        elif points >= _LEAST_CLASS_POINTS and hits < points / 10:
+            renumbered |= _other_number(sample, label)
+    close = Sample.close(protocol, tile) if renumbered else None
+    return LabelCounts(
+        reference=sorted(labels),
+        found=found,
+        renumbered=renumbered,
+        same_outlines=bool(close and _has_same_outlines(close)),
+    )
+
+
+def _other_number(sample: Sample, label: float) -> dict[int, int]:
+    """The label with the one that the prediction gives to the same region, if there is one."""
+    holes, region = 0 * sample.reference, sample.reference == label
+    [(other, _)] = Counter(sample.prediction[region].tolist()).most_common(1)
+    # The correlation is 0 for a prediction that says one class everywhere.
+    is_same = compare((sample.prediction == other) + holes, region + holes).correlation > 0.6
+    return {int(label): int(other)} if is_same else {}
+
+
+def _has_same_outlines(sample: Sample) -> bool:
+    return significance(sample.prediction, sample.reference, of_classes=True) > SIGNIFICANT
 
 
 def misread_yes_or_no(
     protocol: "Protocol", tile: Tile, sample: Sample, original: Array | None
 ) -> Iterator[Evidence]:
     """Evidence about the prediction of a yes/no map."""
-    layer = tile.layers["prediction"] if original is None else original
-    values = sample.prediction_bands + 0 * sample.reference_bands
+    layer, values = tile.layers["prediction"], sample.prediction_bands
     if original is not None:
-        steps = (slice(None, None, length // 32 + 1) for length in original.shape[1:])
-        values = at_points(original, (next(steps), next(steps)))
-    values = values[(values != 0) & (values == values)]
-    if values.size and (least := values.min()) != (greatest := values.max()):
+        rows, columns = (slice(None, None, length // 32 + 1) for length in original.shape[1:])
+        layer, values = original, at_points(original, (rows, columns))
+    least, greatest = loops().range_without(values, 0.0)
+    if original is None and least < greatest and not 0 <= least < greatest <= 1:
+        values = values + 0 * sample.reference_bands  # What lies under a hole does no harm.
+        least, greatest = loops().range_without(values, 0.0)
+    if least < greatest and not 0 <= least < greatest <= 1:
         if layer.dtype.kind != "f":
             true = sample.reference_bands[sample.reference_bands > 0]
             is_soft = greatest >= 100 or least < 0
@@ -67,9 +88,7 @@ def misread_yes_or_no(
                     "up to their type's limit, or else say which mean yes with `labels`.",
                     needs="some" if is_soft else "most",
                 )
-        elif 0 < protocol.threshold < 1 and (
-            greatest > 10 or np.count_nonzero(abs(values - 0.5) > 1) > values.size / 3
-        ):
+        elif 0 < protocol.threshold < 1 and (greatest > 10 or _share_far_out(values) > 1 / 3):
             yield Evidence(
                 code="logits",
                 message=f"The prediction has values from {least:.3g} to {greatest:.3g}, which are "
@@ -77,13 +96,10 @@ def misread_yes_or_no(
                 "are probabilities on another scale.",
             )
     # Two unlike maps are often opposite in most places, so their outlines must be the same too.
-    predicted, true = sample.pairs()
-    if np.count_nonzero(predicted != true) > 0.75 * len(true):
+    if sample.moved[0].differing > 0.75:
         close = Sample.close(protocol, tile)
-        if (match := -correlation(close.prediction, close.reference)) > 0.5:
-            certain = (
-                match > 0.7 and significance(close.prediction, close.reference, True) > SIGNIFICANT
-            )
+        if (match := -close.moved[0].correlation) > 0.5:
+            certain = match > 0.7 and _has_same_outlines(close)
             yield Evidence(
                 code="inverted",
                 message="The prediction says no where the reference says yes, and the reverse. "
@@ -93,24 +109,9 @@ def misread_yes_or_no(
             )
 
 
-def class_matches(protocol: "Protocol", tile: Tile, sample: Sample) -> LabelCounts:
-    """Which of the reference's classes the prediction finds, and which under another number."""
-    predicted, true = sample.pairs()
-    pixels, hits = Counter(true.tolist()), Counter(true[predicted == true].tolist())
-    judged = [label for label, count in pixels.items() if count >= _LEAST_CLASS_POINTS]
-    counts = LabelCounts(found=[int(k) for k in judged if hits[k] >= pixels[k] / 4])
-    for label in judged:
-        if hits[label] < pixels[label] / 10:
-            [(other, shared)] = Counter(predicted[true == label].tolist()).most_common(1)
-            # The correlation is 0 for a prediction that says one class everywhere.
-            if shared > pixels[label] / 2 and (
-                correlation(1.0 * (predicted == other), 1.0 * (true == label)) > 0.6
-            ):
-                counts.renumbered[int(label)] = int(other)
-    if counts.renumbered:
-        close = Sample.close(protocol, tile)
-        counts.same_outlines = significance(close.prediction, close.reference, True) > SIGNIFICANT
-    return counts
+def _share_far_out(values: Array) -> float:
+    """Of the values, those too far outside 0 to 1 to be a regression's overshoot."""
+    return float(np.count_nonzero(abs(values - 0.5) > 1) / np.count_nonzero(values == values))
 
 
 def judge_reference(
@@ -146,7 +147,7 @@ def _judge_yes_or_no(protocol: "Protocol", labels: list[int]) -> Iterator[tuple[
     if not yes or (len(yes) == 1 and yes[0] > 0):
         return
     holds = f"The references hold {listed(map(str, labels), 6)}, and all but 0 count as yes. "
-    if len(yes) > 8 and yes[-1] == 255:
+    if len(yes) > 8 and (yes[-1] == 255 or (0 not in labels and yes[-1] < 255)):
         advice = "If they are soft, set `quantity: probabilities` in `reference_encoding`."
         yield Evidence(code="probabilities", side="reference", message=holds + advice), yes[-2]
     elif yes[0] < 0 or 0 not in labels or any(b - a >= 64 for a, b in pairwise(yes)):

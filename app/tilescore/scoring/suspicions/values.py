@@ -1,5 +1,6 @@
 """Values that mean something else: inverted, in another unit or range, or in other bands."""
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -8,14 +9,8 @@ import numpy as np
 from tilescore.results import Evidence, Needs
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.decoding import data_range
-from tilescore.scoring.suspicions.lattice import (
-    LEAST_POINTS,
-    SIGNIFICANT,
-    Sample,
-    correlation,
-    detrended,
-    significance,
-)
+from tilescore.scoring.suspicions.lattice import LEAST_POINTS, Comparison, Sample, compare
+from tilescore.scoring.suspicions.relatedness import SIGNIFICANT, detrended, significance
 from tilescore.scoring.tile import Tile
 
 if TYPE_CHECKING:
@@ -37,10 +32,8 @@ def misread_values(
     protocol: "Protocol", tile: Tile, sample: Sample, units: Units
 ) -> Iterator[Evidence]:
     """Evidence from how a prediction's values follow its reference's."""
-    predicted, true = sample.pairs()
-    if len(true) < LEAST_POINTS:
+    if (line := sample.moved[0]).points < LEAST_POINTS:
         return
-    line = _Line(predicted, true)
     if line.correlation < -0.5:
         yield from _inverted(protocol, tile)
     if protocol.align in ("none", "shift"):
@@ -51,18 +44,6 @@ def misread_values(
             yield from _other_unit(protocol, tile, line)
     if protocol.kind == "image" and len(sample.reference_bands) > 1:
         yield from _other_bands(protocol, tile, sample)
-
-
-class _Line:
-    """The least-squares line that gives the prediction from the reference."""
-
-    def __init__(self, predicted: Array, true: Array) -> None:
-        self.predicted_mean, self.true_mean = predicted.sum() / len(true), true.sum() / len(true)
-        self.varies = bool((predicted != predicted[0]).any())
-        predicted, true = predicted - self.predicted_mean, true - self.true_mean
-        self.spread = np.sqrt(true @ true / len(true))
-        self.slope = (predicted @ true) / (true @ true)
-        self.correlation = self.slope * np.sqrt((true @ true) / (predicted @ predicted))
 
 
 def _is_related(protocol: "Protocol", tile: Tile) -> bool:
@@ -76,7 +57,9 @@ def _inverted(protocol: "Protocol", tile: Tile) -> Iterator[Evidence]:
     if protocol.kind == "depth":
         depth = sample.reference_bands[0]
         opposites["disparity"] = depth if protocol.fit_space == "disparity" else 1 / depth
-    match, code = max((correlation(sample.prediction, own), k) for k, own in opposites.items())
+    match, code = max(
+        (compare(sample.prediction, own).correlation, k) for k, own in opposites.items()
+    )
     if match < 0.6:
         return
     # A tile that is mostly a wrong tilt correlates as badly, so its detail must be opposite too.
@@ -105,19 +88,24 @@ def _inverted(protocol: "Protocol", tile: Tile) -> Iterator[Evidence]:
     )
 
 
-def _other_unit(protocol: "Protocol", tile: Tile, line: _Line) -> Iterator[Evidence]:
-    bias, level_factor = line.predicted_mean - line.true_mean, line.predicted_mean / line.true_mean
+def _other_unit(protocol: "Protocol", tile: Tile, line: Comparison) -> Iterator[Evidence]:
+    bias, spread = line.predicted_mean - line.true_mean, math.sqrt(max(line.true_variance, 0))
     # A damped relief about the right mean is a poor model, and only means can tell it from a unit.
-    has_level = protocol.align == "none" and abs(line.true_mean) > line.spread
-    if has_level and protocol.kind == "depth" and line.varies and _size(level_factor) > 30:
+    has_level = protocol.align == "none" and abs(line.true_mean) > spread
+    level_factor = line.predicted_mean / line.true_mean if has_level else 1
+    if (
+        protocol.kind == "depth"
+        and line.predicted_variance > 0
+        and 30 < _size(level_factor) < math.inf
+    ):
         yield _factor_evidence(protocol, level_factor, "some")
         return
     if not line.correlation > 0.5:
         return
-    if has_level and 1 / 3 < line.slope / level_factor < 2:
+    if has_level and level_factor / 3 < line.slope < 2 * level_factor:
         factor, is_large = level_factor, _size(level_factor) > LARGE_FACTOR
     elif has_level:  # Relative heights have a level and a relief of their own.
-        factor, is_large = line.slope, _size(line.slope) > HUGE_FACTOR and abs(bias) > line.spread
+        factor, is_large = line.slope, _size(line.slope) > HUGE_FACTOR and abs(bias) > spread
     else:
         factor, is_feet = line.slope, abs(line.slope / _FOOT - 1) < 0.03 and line.correlation > 0.98
         is_large = is_feet or not 1 / HUGE_FACTOR <= factor <= LARGE_FACTOR
@@ -126,7 +114,7 @@ def _other_unit(protocol: "Protocol", tile: Tile, line: _Line) -> Iterator[Evide
         yield _factor_evidence(
             protocol, factor, needs if _is_related(protocol, tile) else "nearly_all"
         )
-    elif protocol.align == "none" and abs(bias) > LARGE_OFFSET and _size(line.slope) < 2:
+    elif protocol.align == "none" and abs(bias) > max(LARGE_OFFSET, 2 * abs(line.true_mean)):
         yield Evidence(
             code="offset",
             message=f"The prediction lies {abs(bias):,.0f} m from the reference, as a radius does "
@@ -138,17 +126,15 @@ def _relief_factor(protocol: "Protocol", tile: Tile) -> float:
     """The factor once both sides' tilts are taken away, as a wrong tilt can imitate one."""
     sample = Sample.close(protocol, tile)
     holes = 0 * sample.prediction + 0 * sample.reference
-    sides = (detrended(side + holes) for side in (sample.prediction, sample.reference))
-    return float(_Line(*(side[holes == 0] for side in sides)).slope) if (holes == 0).any() else 1
+    return compare(detrended(sample.prediction + holes), detrended(sample.reference + holes)).slope
 
 
 def _size(factor: float) -> float:
-    """How many times too large or too small."""
-    return float(np.exp(abs(np.log(abs(factor)))))
+    """How many times too large or too small. No positive factor explains one that is not."""
+    return max(factor, 1 / factor) if factor > 0 else math.inf
 
 
 def _factor_evidence(protocol: "Protocol", factor: float, needs: Needs) -> Evidence:
-    factor = abs(factor)
     size, how = float(f"{_size(factor):.3g}"), "large" if factor > 1 else "small"
     integers = ", or `depth_scale` for integers" * (protocol.kind == "depth")
     return Evidence(
@@ -163,9 +149,12 @@ def _factor_evidence(protocol: "Protocol", factor: float, needs: Needs) -> Evide
 def _other_range(
     protocol: "Protocol", tile: Tile, sample: Sample, white: float, units: Units
 ) -> Iterator[Evidence]:
-    scored = ~np.isnan(sample.prediction_bands + sample.reference_bands)
-    predicted, true = sample.prediction_bands[scored], sample.reference_bands[scored]
-    line, peak = _Line(predicted, true), abs(predicted).max()
+    line = compare(sample.prediction_bands, sample.reference_bands)
+    level_factor = line.predicted_mean / line.true_mean if line.true_mean else 1
+    if _size(line.slope) < 1.7 and _size(level_factor) < 1.7:
+        return
+    predicted = sample.prediction_bands[~np.isnan(sample.prediction_bands + sample.reference_bands)]
+    peak = abs(predicted).max()
     # The stored values that the line gives to the reference's black and white.
     black = line.predicted_mean - line.slope * line.true_mean
     ends = [(end - units[1]) / units[0] for end in (black, black + line.slope * white)]
@@ -176,9 +165,7 @@ def _other_range(
         or line.predicted_mean > 4 * max(white, line.true_mean)
     ):
         # Blur and haze flatten an image too, but leave its mean about where it was.
-        is_gain = _size(line.slope) > LARGE_FACTOR and (
-            _size(line.predicted_mean / line.true_mean) > LARGE_FACTOR
-        )
+        is_gain = min(_size(line.slope), _size(level_factor)) > LARGE_FACTOR
         is_usual = usual and usual[0][1] <= 1 and _size(line.slope) > 1.7 and line.correlation > 0.9
         if not (line.correlation > 0.5 and (is_gain or is_usual)):
             return
@@ -224,8 +211,11 @@ def _other_bands(protocol: "Protocol", tile: Tile, sample: Sample) -> Iterator[E
 
 def _bands(sample: Sample) -> tuple[Array, Array]:
     """Each side as [bands, points], where every band of both has a value."""
+    sides = sample.prediction_bands, sample.reference_bands
+    if sample.moved[0].points == sample.reference.size:
+        return sides[0].reshape(len(sides[0]), -1), sides[1].reshape(len(sides[1]), -1)
     scored = ~np.isnan(sample.prediction + sample.reference)
-    return sample.prediction_bands[:, scored], sample.reference_bands[:, scored]
+    return sides[0][:, scored], sides[1][:, scored]
 
 
 def _best_order(predicted: Array, true: Array, is_absolute: bool) -> Array | None:

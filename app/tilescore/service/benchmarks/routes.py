@@ -20,6 +20,7 @@ from tilescore.service.http.dependencies import (
     TileId,
 )
 from tilescore.service.requests import NewBenchmark, Visibility
+from tilescore.service.tables import Benchmark
 from tilescore.service.uploads import Upload, stored_files, stored_raster
 from tilescore.views import BenchmarkView, Page, Receipt, TileView
 
@@ -31,12 +32,12 @@ DraftName = Annotated[str, Path(description="A draft's `id`, or a name for its n
 BINARY = "application/octet-stream"
 
 
-def _draft(service: Served, benchmark: DraftName) -> str:
+def _draft(service: Served, benchmark: DraftName) -> Benchmark:
     with service.database.read() as session:
-        return drafts.find_draft(session, benchmark).label
+        return drafts.find_draft(session, benchmark)
 
 
-Draft = Annotated[str, Depends(_draft)]
+Draft = Annotated[Benchmark, Depends(_draft)]
 
 
 @building.post("", status_code=201)
@@ -51,21 +52,23 @@ async def upload_layer(
 ) -> Receipt:
     """The body is one raster file. Each tile needs a `reference`; `mask` and `ortho` are usual."""
     data = await read_raster(request, service)
-    return await run_in_threadpool(_add, service, draft, stored_raster(service, tile, layer, data))
+    return await run_in_threadpool(
+        _add, service, draft.label, stored_raster(service, tile, layer, data)
+    )
 
 
 @building.post("/{benchmark}/tiles", openapi_extra=FILES_BODY)
 async def upload_layers(service: Served, draft: Draft, request: Request) -> Receipt:
     """Takes a reference folder, with layer folders and `tiles.csv`, or some of its whole tiles."""
     async with read_files(request, service) as files:
-        storing = stored_files(service, files, "reference")
-        return await run_in_threadpool(_add, service, draft, storing)
+        storing = stored_files(service, files, "reference", queries.suite_of(draft).protocol.kind)
+        return await run_in_threadpool(_add, service, draft.label, storing)
 
 
 @building.patch("/{benchmark}/tiles")
 def describe_tiles(service: Served, draft: Draft, metadata: dict[str, TileMetadata]) -> Receipt:
     """What `tiles.csv` holds, as JSON by tile id. Tiles and fields that are left out stay."""
-    return drafts.add(service, draft, Upload(metadata=metadata), merge=True)
+    return drafts.add(service, draft.label, Upload(metadata=metadata), merge=True)
 
 
 @building.post("/{benchmark}/publish")

@@ -74,7 +74,9 @@ def paired(
             names = benchmarks.tile_names(session, benchmark)
     return {
         name: {layer: raster for layer, raster in tiles[given].items() if layer in allowed}
-        for given, name in pair(list(tiles), names).items()
+        for given, name in pair(
+            list(tiles), names, benchmarks.suite_of(benchmark).protocol.kind
+        ).items()
     }
 
 
