@@ -27,7 +27,15 @@ def print_result(result: object, as_json: bool, sentence: str) -> None:
 def write_file(path: Path, content: bytes) -> None:
     """Write a result, making its folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    file = path.open("wb")
+    try:
+        with file:
+            file.write(content)
+    except BaseException:
+        # A table that a full disk has cut short would look whole.
+        if path.is_file() and not path.is_symlink():
+            path.unlink()
+        raise
 
 
 def say(message: str) -> None:

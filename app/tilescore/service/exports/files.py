@@ -1,32 +1,44 @@
-"""A run's tiles and a leaderboard as whole files. Refusals are raised before the first line."""
+"""A run's tiles and a leaderboard as whole files."""
 
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pydantic_core import to_json
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from tilescore.evaluate.metadata import TileMetadata
+from tilescore.problems import Unavailable
 from tilescore.reporting import csv_lines
 from tilescore.results import TileResult
 from tilescore.service import disclosure
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.database import chunks
+from tilescore.service.leaderboards import ranking
 from tilescore.service.paging import Paging
 from tilescore.service.runs import queries as runs
-from tilescore.service.tables import Run
+from tilescore.service.tables import Prediction, Run, Tile
 from tilescore.service.tokens.access import Caller
-from tilescore.views import Entry, Format, Leaderboard
+from tilescore.views import Entry, Format, Leaderboard, PerModel
 
 ROWS = 1000
-"""Read, and sent, at a time."""
+"""Read, and written, at a time."""
 
 
 def tiles(service: Service, caller: Caller, run: Run, format: Format) -> Iterator[str]:
-    """The run's scored and failed tiles, each with its scene and tags."""
+    """The run's scored and failed tiles as they were at one instant, with scenes and tags."""
     disclosure.require_details(caller, run.benchmark)
-    with service.database.read() as session:
+    with service.database.snapshot() as connection, Session(connection) as session:
+        runs.find(session, run.id)  # One that was deleted just now is refused, and not empty.
         facts = benchmarks.tile_facts(session, run.benchmark.id)
-    results = ((own, facts[own.id]) for own in _results(service, caller, run))
+        yield from _tile_lines(run, facts, _results(session, run), format)
+
+
+def _tile_lines(
+    run: Run, facts: Mapping[str, TileMetadata], scored: Iterable[TileResult], format: Format
+) -> Iterator[str]:
+    results = ((tile, facts[tile.id]) for tile in scored)
     if format == "json":
         return _joined(_json_items(results))
     metrics = list(benchmarks.suite_of(run.benchmark).metrics)
@@ -42,8 +54,31 @@ def tiles(service: Service, caller: Caller, run: Run, format: Format) -> Iterato
     return _joined(csv_lines([*header, "coverage", "scale", "shift", "error", "warnings"], rows))
 
 
-def leaderboard(board: Leaderboard, format: Format) -> Iterator[str]:
-    """A leaderboard, as its caller may see it."""
+def leaderboard(
+    service: Service,
+    caller: Caller,
+    label: str,
+    format: Format,
+    sort: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    per_model: PerModel | None = None,
+    metrics: Sequence[str] | None = None,
+) -> tuple[str, Iterator[str]]:
+    """The revision's label, and every row of its leaderboard as the caller may see it."""
+    with service.database.read() as session:
+        revision = benchmarks.visible(session, caller, label)
+        done = select(Run.id).where(Run.benchmark_id == revision.id, Run.status == "done")
+        before = set(session.scalars(done))
+    everything = Paging(limit=sys.maxsize)
+    board = ranking.leaderboard(service, caller, label, sort, everything, tags, per_model, metrics)
+    # A board takes many queries, and leaves out a run that goes between two of them.
+    with service.database.read() as session:
+        if before - set(session.scalars(done)):
+            raise Unavailable("A run was deleted during the export. Try again.")
+    return board.benchmark, _leaderboard_lines(board, format)
+
+
+def _leaderboard_lines(board: Leaderboard, format: Format) -> Iterator[str]:
     if format == "json":
         return iter([board.model_dump_json(), "\n"])
     metrics = list({name: None for entry in board.items for name in entry.metrics})
@@ -72,12 +107,12 @@ def leaderboard(board: Leaderboard, format: Format) -> Iterator[str]:
     return _joined(csv_lines(header, map(row, board.items)))
 
 
-def _results(service: Service, caller: Caller, run: Run) -> Iterator[TileResult]:
-    cursor: str | None = "0"
-    while cursor is not None:
-        page = runs.results(service, caller, run, Paging(int(cursor), ROWS))
-        yield from page.items
-        cursor = page.next
+def _results(session: Session, run: Run) -> Iterator[TileResult]:
+    ended = select(Tile.id).join(Prediction, runs.OF_TILE).order_by(Tile.position)
+    ended = ended.where(Prediction.run_id == run.id, Prediction.state.in_(["scored", "failed"]))
+    for tile_ids in chunks(session.scalars(ended).all(), ROWS):
+        records = runs.records(session, run, tile_ids)
+        yield from (TileResult.model_validate_json(records[tile_id]) for tile_id in tile_ids)
 
 
 def _json_items(results: Iterable[tuple[TileResult, TileMetadata]]) -> Iterator[str]:
