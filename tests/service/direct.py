@@ -30,6 +30,7 @@ def deployment(data, *, migrate=True, **settings):
     try:
         if migrate:
             service.database.migrate()
+            service.store.attach()
         yield service
     finally:
         service.database.engine.dispose()

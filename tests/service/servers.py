@@ -86,9 +86,10 @@ def answers(child, log, probe):
 
 
 @contextmanager
-def redis_server(folder, port=None):
+def redis_server(folder, port=None, options=()):
     port, log = port or free_port(), folder / "redis.log"
     command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    command += options
     with process(command, log, cwd=folder) as child, redis.Redis("127.0.0.1", port) as client:
         until(lambda: answers(child, log, client.ping))
         yield f"redis://127.0.0.1:{port}/0", child
@@ -186,6 +187,9 @@ def s3_server(folder):
             "AWS_REGION": "us-east-1",
             "AWS_ACCESS_KEY_ID": keys["accessKey"],
             "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         }
         yield variables, child
 

@@ -57,12 +57,68 @@ def test_a_run_that_is_deleted_during_a_backup_is_whole_in_it(service, tmp_path)
 
 def test_a_damaged_raster_leaves_no_backup_that_seems_complete(service, tmp_path):
     submit(service)
-    next(service.store.root.glob(f"*/{digest('b', 0)}")).write_bytes(b"rot")
+    next(service.store.backend.root.glob(f"*/{digest('b', 0)}")).write_bytes(b"rot")
 
     with pytest.raises(ServiceError, match=digest("b", 0)):
         back_up(service, tmp_path / "backup")
     with pytest.raises(InvalidInput, match="not a complete backup"):
         restore(service, tmp_path / "backup")
+
+
+DAMAGES = {
+    "truncated": lambda data: data[:-100],
+    "emptied": lambda _: b"",
+    "extended": lambda data: data + b".",
+    "changed": lambda data: data[:-1] + bytes([data[-1] ^ 1]),
+}
+
+
+def damage(root, name, how):
+    path = next(root.glob(f"*/{name}"))
+    path.write_bytes(DAMAGES[how](path.read_bytes()))
+
+
+@pytest.mark.parametrize("how", DAMAGES)
+def test_backing_up_again_repairs_the_folder(service, tmp_path, how):
+    run, backup = submit(service), tmp_path / "backup"
+    back_up(service, backup)
+    (backup / "tilescore.db").unlink()
+    damage(backup / "rasters", digest("b", 2), how)
+
+    back_up(service, backup)
+
+    with direct.deployment(tmp_path / "new", migrate=False) as restored:
+        restore(restored, backup)
+        drain(restored)
+        assert view(restored, run).metrics["rmse"].value == pytest.approx(2)
+
+
+def test_a_restore_refuses_a_damaged_backup_and_repairs_its_own_store(service, tmp_path):
+    run, backup = submit(service), tmp_path / "backup"
+    back_up(service, backup)
+    damage(shutil.copytree(backup, tmp_path / "bad") / "rasters", digest("b", 2), "changed")
+    shutil.copytree(tmp_path / "bad" / "rasters", tmp_path / "new" / "rasters")
+    (tmp_path / "new" / "rasters" / "store-id").unlink()
+
+    with direct.deployment(tmp_path / "new", migrate=False) as restored:
+        with pytest.raises(ServiceError, match=f"{digest('b', 2)} is damaged"):
+            restore(restored, tmp_path / "bad")
+        restore(restored, backup)
+        drain(restored)
+        assert view(restored, run).metrics["rmse"].value == pytest.approx(2)
+
+
+@pytest.mark.parametrize("how", DAMAGES)
+def test_a_damaged_live_raster_is_never_scored_and_an_upload_repairs_it(service, how):
+    first = submit(service)
+    damage(service.store.backend.root, digest("b", 2), how)
+    drain(service)
+    second = submit(service)
+    drain(service)
+
+    assert view(service, first).progress.failed == 1
+    assert "damaged" in view(service, first).unranked
+    assert view(service, second).metrics["rmse"].value == pytest.approx(2)
 
 
 def check_first_format(service):

@@ -27,7 +27,7 @@ from tilescore.service.uploads import stored_files, stored_layers
 
 def kept(service):
     keep_house(service)
-    return {path.name for path in service.store.root.glob("*/*")}
+    return {path.name for path in service.store.backend.root.glob("*/*")}
 
 
 def digests(*offsets, tiles="abc"):
@@ -85,7 +85,7 @@ def test_a_refused_upload_is_freed_in_time(service):
 
 
 def test_what_a_failing_disk_took_of_a_batch_is_freed_in_time(service):
-    (folder := service.store.root / digest("c", 5)[:2]).rmdir()
+    (folder := service.store.backend.root / digest("c", 5)[:2]).rmdir()
     layers = [(name[0], "prediction", data) for name, data in files({"a": 5, "c": 5}).items()]
 
     with pytest.raises(FileNotFoundError), stored_layers(service, layers):
@@ -102,7 +102,7 @@ def test_what_is_abandoned_expires(service):
     direct.draft(service, "z")
     idle, busy = open_run(service), open_run(service)
     predictions.upload(service, admin(service), busy, stored(service, "a", "prediction", 1))
-    (partial := service.store.incoming / "left").touch()
+    (partial := service.store.backend.incoming / "left").touch()
     assert {digest("z", 0), "left"} <= kept(service)
 
     os.utime(partial, (0, 0))

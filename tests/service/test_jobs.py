@@ -213,7 +213,7 @@ def test_a_waiting_run_says_why(service):
 
 
 def test_an_outage_of_the_storage_costs_no_attempt(service):
-    run, volume = submit(service), service.store.root
+    run, volume = submit(service), service.store.backend.root
     away = volume.rename(volume.with_name("away"))
 
     with presence.announced(tuned(service, lease_seconds=60), "worker"):

@@ -1,5 +1,6 @@
 """The Celery app. Its one task takes no arguments: the job table says what there is to do."""
 
+import logging
 import time
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -15,6 +16,8 @@ from tilescore.service.jobs.broker import TASK, Broker, celery_app
 from tilescore.service.jobs.claims import any_ready
 from tilescore.service.logs import start_logging
 from tilescore.service.settings import Settings
+
+log = logging.getLogger(__name__)
 
 TURN_SECONDS = 2.0
 """A task claims no more batches after this long, so that a warm shutdown is quick."""
@@ -49,6 +52,10 @@ def _child() -> tuple[Service, presence.Tally]:
     broker = Broker(settings)
     broker.start()
     service = Service.open(settings, broker)
+    try:
+        service.store.verify()
+    except OSError as error:
+        log.warning("Tiles will wait until this worker has its storage. %s", error)
     return service, _lifetime.enter_context(presence.announced(service, "worker"))
 
 

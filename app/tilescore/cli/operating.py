@@ -57,12 +57,16 @@ def restore(folder: Path, data: Path | None) -> None:
 @click.command()
 @options.data
 def health(data: Path | None) -> None:
-    """Succeed if a worker on this host is alive. For a container's health check."""
+    """Succeed if a worker on this host is alive, and has its storage. For health checks."""
     from tilescore.problems import Unavailable
     from tilescore.service import presence
 
     with deployment(data) as service, service.database.read() as session:
         hosts = [worker.host for worker in session.scalars(presence.alive("worker"))]
+        try:
+            service.store.verify()
+        except OSError as error:
+            raise Unavailable(str(error)) from None
     if not (count := hosts.count(presence.host())):
         raise Unavailable(f"No worker is alive on {presence.host()}. Its log has the cause.")
     say(f"Scoring processes alive on {presence.host()}: {count}.")

@@ -6,7 +6,8 @@ from typing import Protocol, Self
 from tilescore.errors import InvalidInput
 from tilescore.service.database import Database
 from tilescore.service.settings import Settings
-from tilescore.service.storage.store import Store, open_store
+from tilescore.service.storage.identity import GuardedStore
+from tilescore.service.storage.store import open_store
 
 DATABASE_FILE = "tilescore.db"
 RASTER_FOLDER = "rasters"
@@ -37,7 +38,7 @@ class Service:
 
     settings: Settings
     database: Database
-    store: Store
+    store: GuardedStore
     queue: Queue
 
     @classmethod
@@ -46,12 +47,9 @@ class Service:
         folder = settings.data.resolve()
         if not (settings.database_url and settings.storage_url):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return cls(
-            settings,
-            Database(settings.database_url or folder / DATABASE_FILE),
-            open_store(settings.storage_url or str(folder / RASTER_FOLDER)),
-            queue or Unattended(),
-        )
+        database = Database(settings.database_url or folder / DATABASE_FILE)
+        backend = open_store(settings.storage_url or str(folder / RASTER_FOLDER))
+        return cls(settings, database, GuardedStore(database, backend), queue or Unattended())
 
     @classmethod
     def join(cls, settings: Settings) -> Self:

@@ -20,6 +20,7 @@ def keep_house(service: Service) -> None:
     ending.expire_abandoned(service)
     removal.delete_abandoned_drafts(service)
     presence.forget_dead(service)
+    service.store.attach()
     deadline = time.monotonic() + TURN_SECONDS
     while freeing.collect(service) and time.monotonic() < deadline:
         pass

@@ -60,6 +60,7 @@ def running(
             service = Service.open(settings, queue)
             stack.callback(service.database.engine.dispose)
             service.database.migrate()
+            _attach_store(service)
             token = ensure_admin(service)
         except DBAPIError as error:
             raise Unavailable(f"The database cannot be used: {error.orig}") from None
@@ -100,6 +101,14 @@ def running(
         finally:
             server.should_exit = True
             stopped.wait()
+
+
+def _attach_store(service: Service) -> None:
+    """Results can be read without the store, and housekeeping goes on trying to attach it."""
+    try:
+        service.store.attach()
+    except OSError as error:
+        log.error("The server is not ready, and takes no uploads. %s", error)
 
 
 def _url(listener: socket.socket) -> str:

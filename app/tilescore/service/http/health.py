@@ -26,7 +26,7 @@ async def check_liveness() -> Health:
 
 @router.get("/readyz")
 def check_readiness(service: Served) -> Health:
-    """The database and the storage can be used. Uploads need neither the broker nor a worker."""
+    """The database and its own storage can be used. Uploads need no broker and no worker."""
     with service.database.read() as session:
         session.execute(select(Token.id).limit(1))
     service.store.check()

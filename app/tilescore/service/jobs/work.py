@@ -28,6 +28,7 @@ from tilescore.service.presence import Tally
 from tilescore.service.repeat import repeating
 from tilescore.service.runs import files, queries, recording, scenes
 from tilescore.service.runs.restarting import restart_if_outdated
+from tilescore.service.storage.store import DamagedRaster, StorageOutage
 from tilescore.service.tables import JobKind, Run
 
 log = logging.getLogger(__name__)
@@ -171,7 +172,10 @@ def _leased(service: Service, claim: Claim) -> Iterator[None]:
             return claims.renew(service, claim)
         log.error("A batch is over the time limit, so this process ends")
         try:
-            claims.renew(service, claim, f"it took longer than the limit of {limit:g} s")
+            if service.store.reading:
+                claims.renew(service, claim, NO_STORAGE, excused=True)
+            else:
+                claims.renew(service, claim, f"it took longer than the limit of {limit:g} s")
         finally:
             os._exit(1)  # Compiled code cannot be interrupted.
 
@@ -186,9 +190,11 @@ def _leased(service: Service, claim: Claim) -> Iterator[None]:
 
 def _is_outage(service: Service, error: Exception) -> bool:
     """Whether any other batch would have failed too."""
+    if isinstance(error, StorageOutage):
+        return True
     if isinstance(error, OSError):
         try:
-            service.store.check()
+            service.store.verify()
         except OSError:
             return True
     return isinstance(error, DBAPIError) and error.connection_invalidated
@@ -196,6 +202,8 @@ def _is_outage(service: Service, error: Exception) -> bool:
 
 def _cause(error: Exception) -> str:
     """What users are told. The text of an error may hold the server's paths, so it is not shown."""
+    if isinstance(error, DamagedRaster):
+        return "a stored raster of it is damaged, which uploading the same file again repairs"
     if isinstance(error, OSError):
         return NO_STORAGE
     return f"the worker raised {type(error).__name__}, and its log has the details"

@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
-from sqlalchemy import func, insert, select, union
+from sqlalchemy import Table, func, insert, select, union
 
 from tilescore.errors import InvalidInput
 from tilescore.problems import ServiceError
 from tilescore.service import presence
 from tilescore.service.context import DATABASE_FILE, RASTER_FOLDER, Service
 from tilescore.service.database import Database, chunks
-from tilescore.service.storage.store import FolderStore, Store, sync_folder
-from tilescore.service.tables import Base, Layer, Presence
+from tilescore.service.storage.folder import FolderStore, sync_folder
+from tilescore.service.storage.store import DamagedRaster, Store, together
+from tilescore.service.tables import Base, Layer, Presence, StoreIdentity
 
 ROWS = 1000
 RASTERS = 8
@@ -31,11 +33,12 @@ def back_up(service: Service, folder: Path) -> int:
             "out of this one to copy only the rasters that it lacks."
         )
     service.database.check_release(exactly=True)
+    service.store.attach()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder) as scratch, presence.announced(service, "backup"):
         with _migrated(partial := Path(scratch) / DATABASE_FILE) as copy:
             _copy_rows(service.database, copy)
-            count = _copy_rasters(copy, service.store, FolderStore(folder / RASTER_FOLDER))
+            count = _copy_rasters(copy, service.store, _store_for(copy, folder))
         partial.replace(folder / DATABASE_FILE)
     sync_folder(folder)
     return count
@@ -52,16 +55,16 @@ def restore(service: Service, folder: Path) -> int:
         )
     service.database.migrate()
     with service.database.read() as session:
-        tables = (table for table in Base.metadata.sorted_tables if table is not Presence.__table__)
-        if any(session.execute(select(table).limit(1)).first() for table in tables):
+        if any(session.execute(select(table).limit(1)).first() for table in _copied_tables()):
             raise InvalidInput(
                 "This deployment already has data. Restore into a new database or data folder, "
                 "before any server has started on it."
             )
+    service.store.attach(restoring=True)
     # A backup from an earlier release is migrated on a copy, so that it stays as it was.
     with TemporaryDirectory() as scratch:
-        own = Path(shutil.copyfile(folder / DATABASE_FILE, Path(scratch) / DATABASE_FILE))
-        with _migrated(own) as saved:
+        copy = Path(shutil.copyfile(folder / DATABASE_FILE, Path(scratch) / DATABASE_FILE))
+        with _migrated(copy) as saved:
             count = _copy_rasters(saved, FolderStore(folder / RASTER_FOLDER), service.store)
             _copy_rows(saved, service.database)
     return count
@@ -77,11 +80,25 @@ def _migrated(path: Path) -> Iterator[Database]:
         database.engine.dispose()
 
 
+def _store_for(database: Database, folder: Path) -> Store:
+    """A backup's store keeps its id, so that the folder's earlier databases still open it."""
+    store = FolderStore(folder / RASTER_FOLDER)
+    store_id = store.read_marker(patient=True) or uuid4().hex
+    store.write_marker(store_id)
+    with database.write() as session:
+        session.add(StoreIdentity(row=1, id=store_id, state="marked"))
+    return store
+
+
+def _copied_tables() -> list[Table]:
+    """A copy has processes and a store of its own."""
+    skipped = {Presence.__tablename__, StoreIdentity.__tablename__}
+    return [table for table in Base.metadata.sorted_tables if table.name not in skipped]
+
+
 def _copy_rows(source: Database, target: Database) -> None:
     with source.snapshot() as reading, target.write() as session:
-        for table in Base.metadata.sorted_tables:
-            if table is Presence.__table__:
-                continue
+        for table in _copied_tables():
             rows = reading.execute(select(table).execution_options(yield_per=ROWS))
             for some in rows.mappings().partitions(ROWS):
                 session.connection().execute(insert(table), [dict(row) for row in some])
@@ -95,11 +112,29 @@ def _copy_rasters(database: Database, source: Store, target: Store) -> int:
     with database.read() as session:
         named = union(*(select(table.digest) for table in Layer.__subclasses__()))
         digests: list[str] = list(session.scalars(named))
-    for some in chunks((digest for digest in digests if not target.has(digest)), RASTERS):
-        for digest, copied in zip(some, target.put(list(source.get(some))), strict=True):
-            if copied != digest:
-                raise ServiceError(
-                    f"The raster {digest} is damaged: its bytes no longer have that hash. "
-                    "Replace it from another copy, and start again."
-                )
+    for some in chunks(digests, RASTERS):
+        sound = together(lambda digest: _is_sound(target, digest), some)
+        wanted = [digest for digest, there in zip(some, sound, strict=True) if not there]
+        target.put(together(lambda digest: _read(source, digest), wanted))
     return len(digests)
+
+
+def _is_sound(store: Store, digest: str) -> bool:
+    """A copy that is there already is read whole, since only its hash shows that it is sound."""
+    try:
+        [_] = store.get([digest])
+    except OSError:
+        return False
+    return True
+
+
+def _read(store: Store, digest: str) -> bytes:
+    try:
+        [blob] = store.get([digest])
+    except (DamagedRaster, FileNotFoundError) as error:
+        fault = "damaged" if isinstance(error, DamagedRaster) else "missing"
+        raise ServiceError(
+            f"The raster {digest} is {fault}, so it cannot be copied. Replace it from another "
+            "copy, and start again."
+        ) from None
+    return blob

@@ -1,41 +1,47 @@
-"""A store in an S3 bucket, configured by the usual `AWS_` variables."""
+"""A store in an S3 bucket, configured as the AWS command-line tools are."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from datetime import timedelta
+from contextlib import contextmanager, suppress
+from typing import Any
 
-from obstore.exceptions import BaseError
-from obstore.store import S3Store
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.session import Session
 
 from tilescore.errors import InvalidInput
-from tilescore.service.storage.store import digest_of, together
+from tilescore.service.storage.store import (
+    MARKER,
+    THREADS,
+    StorageOutage,
+    digest_of,
+    together,
+    verified,
+)
 
-_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+ATTEMPTS = 8
+"""With botocore's backoff, about half a minute of `SlowDown`. `AWS_MAX_ATTEMPTS` overrides it."""
+PROBE_ATTEMPTS = 2
+"""For health checks, whose callers soon give up."""
+_BUSY = (429, 502, 503, 504)
+_RASTER_KEY = re.compile(r"[0-9a-f]{2}/[0-9a-f]{64}")
 
 
 class BucketStore:
-    """Needs a store that shows a write to every later read, as S3 does."""
+    """A `Backend` that needs a server which shows a write to every later read, as S3 does."""
+
+    marker_cache_seconds = 1.0
+    """Reading it is a request, and a bucket is not swapped as a volume is."""
 
     def __init__(self, bucket: str, prefix: str) -> None:
-        plain = any(os.environ.get(name, "").startswith("http://") for name in _ENDPOINTS)
+        self._bucket, self._prefix = bucket, f"{prefix}/" if prefix else ""
         try:
-            self._bucket = S3Store(
-                bucket,
-                prefix=prefix or None,
-                client_options={
-                    "allow_http": plain,
-                    "connect_timeout": timedelta(seconds=3),
-                    "read_timeout": timedelta(seconds=20),
-                    "timeout": timedelta(minutes=10),
-                },
-                # The default keeps a caller waiting for three minutes. Callers have retries too.
-                retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=5)},
-            )
-        except (BaseError, ValueError) as error:
-            raise InvalidInput(
-                f"TILESCORE_STORAGE_URL or an AWS_ variable cannot be used: {_gist(error)}"
-            ) from None
+            session = Session()
+            self._client = _client(session, session.get_config_variable("max_attempts") or ATTEMPTS)
+            self._probe = _client(session, PROBE_ATTEMPTS)
+        except (BotoCoreError, ValueError) as error:
+            raise InvalidInput(f"The AWS_ variables cannot be used: {error}") from None
 
     def put(self, blobs: Sequence[bytes]) -> list[str]:
         return together(self._put, blobs)
@@ -46,32 +52,84 @@ class BucketStore:
     def has(self, digest: str) -> bool:
         try:
             with _as_os_errors():
-                self._bucket.head(_key(digest))
+                self._client.head_object(**self._object(_key(digest)))
         except FileNotFoundError:
             return False
         return True
 
     def delete(self, digests: Sequence[str]) -> None:
-        with _as_os_errors():
-            self._bucket.delete([_key(digest) for digest in digests])
+        # One request each, as not every S3 server has the bulk call.
+        together(self._delete, digests)
 
     def check(self) -> None:
-        # Unlike asking for an object, listing fails when the bucket itself is missing.
-        with _as_os_errors():
-            self._bucket.list_with_delimiter("incoming")
+        # Without the right to list, Amazon answers 403 for an object that is not there.
+        self._list(1)
 
     def tidy(self) -> None:
         """Every object is written in one request, so none is ever left in part."""
 
+    def read_marker(self, *, patient: bool) -> str | None:
+        try:
+            content = self._read(self._client if patient else self._probe, MARKER)
+        except FileNotFoundError:
+            return None
+        return content.decode(errors="replace").strip()
+
+    def write_marker(self, store_id: str) -> None:
+        self._write(MARKER, f"{store_id}\n".encode())
+
+    def prepare(self) -> None:
+        """A bucket has no folders to make."""
+
+    def is_empty(self) -> bool:
+        return not any(map(_RASTER_KEY.fullmatch, self._list(1000)))
+
     def _put(self, blob: bytes) -> str:
-        digest = digest_of(blob)
-        with _as_os_errors():
-            self._bucket.put(_key(digest), blob, use_multipart=False)
+        self._write(_key(digest := digest_of(blob)), blob)
         return digest
 
     def _get(self, digest: str) -> bytes:
+        return verified(digest, self._read(self._client, _key(digest)))
+
+    def _delete(self, digest: str) -> None:
+        # Amazon answers 204 for an object that is not there, but some other servers 404.
+        with suppress(FileNotFoundError), _as_os_errors():
+            self._client.delete_object(**self._object(_key(digest)))
+
+    def _read(self, client: Any, key: str) -> bytes:
         with _as_os_errors():
-            return bytes(self._bucket.get(_key(digest)).bytes())
+            return bytes(client.get_object(**self._object(key))["Body"].read())
+
+    def _write(self, key: str, content: bytes) -> None:
+        with _as_os_errors():
+            self._client.put_object(**self._object(key), Body=content)
+
+    def _list(self, limit: int) -> list[str]:
+        with _as_os_errors():
+            page = self._probe.list_objects_v2(
+                Bucket=self._bucket, Prefix=self._prefix, MaxKeys=limit
+            )
+        return [item["Key"].removeprefix(self._prefix) for item in page.get("Contents", ())]
+
+    def _object(self, key: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._prefix + key}
+
+
+def _client(session: Session, attempts: int) -> Any:
+    # A client that finds no credentials as it is made never looks again.
+    if session.get_credentials() is None:
+        raise NoCredentialsError
+    config = Config(
+        connect_timeout=3,
+        read_timeout=10,
+        max_pool_connections=4 * THREADS,
+        retries={"mode": "standard", "total_max_attempts": attempts},
+        # Many S3 servers lack the newer checksums, and each read is checked by its SHA-256 anyway.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    # The AWS tools read AWS_REGION, but botocore only AWS_DEFAULT_REGION.
+    return session.create_client("s3", os.environ.get("AWS_REGION") or None, config=config)
 
 
 def _key(digest: str) -> str:
@@ -83,9 +141,10 @@ def _key(digest: str) -> str:
 def _as_os_errors() -> Iterator[None]:
     try:
         yield
-    except BaseError as error:
-        raise OSError(_gist(error)) from None
-
-
-def _gist(error: Exception) -> str:
-    return str(error).partition("\n\nDebug source")[0]
+    except ClientError as error:
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        missing = error.response["Error"].get("Code") in ("NoSuchKey", "404")
+        kind = FileNotFoundError if missing else StorageOutage if status in _BUSY else OSError
+        raise kind(f"S3 answered {status}. {error}") from None
+    except BotoCoreError as error:
+        raise StorageOutage(str(error)) from None

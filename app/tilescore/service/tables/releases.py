@@ -62,6 +62,10 @@ class Webhook(Base):
     secret: Mapped[str]
     """Kept as it is, since signing needs it."""
     created_at: Mapped[datetime] = mapped_column(default=now)
+    disabled_at: Mapped[datetime | None]
+    """When its receiver answered 410."""
+    paused_until: Mapped[float] = mapped_column(server_default="0")
+    """Its receiver is sent nothing before this, by `database.CLOCK`."""
 
 
 class Delivery(Base):

@@ -1,0 +1,28 @@
+"""Record which store is the database's own, and let a receiver disable or pause its webhook.
+
+The store's row is left to the first server, which can look at the store.
+"""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0007"
+down_revision = "0006"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "store_identity",
+        sa.Column("row", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), autoincrement=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("row", name="pk_store_identity"),
+        if_not_exists=True,
+    )
+    present = {column["name"] for column in sa.inspect(op.get_bind()).get_columns("webhooks")}
+    for column in (
+        sa.Column("disabled_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("paused_until", sa.Double(), nullable=False, server_default="0"),
+    ):
+        if column.name not in present:
+            op.add_column("webhooks", column)
