@@ -1,6 +1,8 @@
 """The production deployment's hints: empty Celery messages on Redis."""
 
 import logging
+import os
+import ssl
 import time
 from threading import Event, Thread
 from typing import Any
@@ -14,20 +16,59 @@ TASK = "tilescore.work"
 QUEUE = "tilescore"
 PAUSE_SECONDS = 0.02
 RETRY_SECONDS = 0.25
+_OVERRIDES = (
+    "CELERY_BROKER_URL",
+    "CELERY_BROKER_READ_URL",
+    "CELERY_BROKER_WRITE_URL",
+    "CELERY_RESULT_BACKEND",
+    "CELERY_CONFIG_MODULE",
+    "CELERY_LOADER",
+)
+_VERIFIED = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
 
 
 def celery_app(settings: Settings) -> Any:
     """A Celery app for the broker that `settings` name."""
     from celery import Celery  # The embedded deployment never pays for this import.
 
-    if not (settings.broker_url or "").startswith(("redis://", "rediss://", "redis+socket://")):
+    url = settings.broker_url or ""
+    if not url.startswith(("redis://", "rediss://", "redis+socket://")):
         raise InvalidInput(
             "Set TILESCORE_BROKER_URL to a Redis URL, such as redis://host:6379/0. "
             "Without one, `tilescore serve` runs workers of its own."
         )
-    app = Celery("tilescore", broker=settings.broker_url, set_as_current=False)
+    # Celery lets these outrank its configuration, and a host may have them for another program.
+    for name in _OVERRIDES:
+        os.environ.pop(name, None)
+    app = Celery("tilescore", broker=url, set_as_current=False)
     app.conf.update(task_default_queue=QUEUE, task_ignore_result=True)
+    if "rediss://" in url:
+        _check_tls_options(url)
+        app.conf.broker_use_ssl = dict(_VERIFIED)
     return app
+
+
+def _check_tls_options(url: str) -> None:
+    """The URL's options replace `_VERIFIED`. Those that it leaves out default to the same."""
+    from kombu.utils.url import parse_url
+
+    for alternative in url.split(";"):
+        try:
+            options = parse_url(alternative).get("ssl", {})
+        except KeyError:  # A value of `ssl_cert_reqs` that has no meaning.
+            options = {"ssl_cert_reqs": None}
+        if any(options.get(name, value) != value for name, value in _VERIFIED.items()):
+            raise InvalidInput(
+                "Redis's certificate is always checked, so remove ssl_cert_reqs and "
+                "ssl_check_hostname from TILESCORE_BROKER_URL. For a private authority, end it "
+                "with ?ssl_ca_certs=/path/to/ca.pem."
+            )
+        try:
+            ssl.create_default_context(cafile=options.get("ssl_ca_certs"))
+        except OSError as error:
+            raise InvalidInput(
+                f"The ssl_ca_certs file in TILESCORE_BROKER_URL cannot be used: {error}"
+            ) from None
 
 
 class Broker:
