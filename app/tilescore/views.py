@@ -249,6 +249,8 @@ class WebhookView(Result):
     url: str
     events: list[Event]
     created_at: datetime
+    disabled_at: datetime | None = None
+    """When its receiver answered 410. It is sent nothing from then on."""
 
 
 class CreatedWebhook(WebhookView):

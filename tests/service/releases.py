@@ -48,6 +48,8 @@ class Receiver:
     url: str = ""
     statuses: list = field(default_factory=list)
     """The next answers. After them, 204."""
+    headers: dict = field(default_factory=dict)
+    """Those of every answer."""
     received: list = field(default_factory=list)
     """Each request's path, headers and body."""
 
@@ -63,6 +65,8 @@ def receiving(server=None):
             receiver.received.append((self.path, dict(self.headers), body))
             self.send_response(receiver.statuses.pop(0) if receiver.statuses else 204)
             self.send_header("Location", f"{receiver.url}/elsewhere")
+            for header in receiver.headers.items():
+                self.send_header(*header)
             self.end_headers()
 
         def log_message(self, *_):

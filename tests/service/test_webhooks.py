@@ -1,13 +1,20 @@
 """Deliveries, to a receiver on loopback that checks them with the scheme's own library."""
 
+import socket
+import time
+from contextlib import ExitStack
+from email.utils import formatdate
+
 import pytest
-from sqlalchemy import update
+from sqlalchemy import select, update
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from tests.service import direct
 from tests.service.releases import receiving
+from tests.service.servers import until
 from tilescore.errors import InvalidInput
 from tilescore.service.benchmarks.drafts import set_visibility
+from tilescore.service.database import CLOCK
 from tilescore.service.gates import verdicts
 from tilescore.service.paging import Paging
 from tilescore.service.requests import NewWebhook, Visibility
@@ -62,10 +69,10 @@ def test_attempts_run_out(service, receiver):
     receiver.statuses += [503] * 20
     ending.cancel(service, direct.submit(service))
 
-    for _ in range(11):
+    for _ in range(13):
         send_at_once(service)
 
-    assert [(own.state, own.attempts) for own in deliveries(service, webhook)] == [("failed", 9)]
+    assert [(own.state, own.attempts) for own in deliveries(service, webhook)] == [("failed", 11)]
     assert b'"status":"cancelled","ranked":false' in receiver.received[0][2]
 
 
@@ -89,3 +96,88 @@ def test_a_hidden_verdict_is_announced_once_and_without_its_checks(service, rece
 def test_only_a_web_address_is_registered(tmp_path, url):
     with direct.deployment(tmp_path) as service, pytest.raises(InvalidInput, match="https://"):
         registry.create(service, NewWebhook(url=url))
+
+
+def announce(service, times=1):
+    for _ in range(times):
+        ending.cancel(service, direct.submit(service))
+
+
+def waits(service):
+    with service.database.read() as session:
+        return session.scalars(select(Delivery.due - CLOCK).where(Delivery.attempts > 0)).all()
+
+
+def test_a_hanging_receiver_delays_no_other(service, receiver):
+    with ExitStack() as stack:
+        stack.enter_context(sending.sending(direct.tuned(service, lease_seconds=0.2)))
+        silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        hanging = registry.create(service, NewWebhook(url=url))
+        announce(service)
+        stack.enter_context(silent.accept()[0])
+
+        registry.create(service, NewWebhook(url=receiver.url))
+        announce(service)
+        until(lambda: receiver.received)
+
+        assert [delivery.outcome for delivery in deliveries(service, hanging)] == [None, None]
+
+
+def test_410_disables_a_webhook_visibly(service, receiver):
+    webhook = registry.create(service, NewWebhook(url=receiver.url))
+    receiver.statuses += [500, 410]
+    for _ in range(3):
+        announce(service)
+        sending.send_due(service)
+    send_at_once(service)
+
+    assert len(receiver.received) == 2
+    assert registry.listing(service, Paging()).items[0].disabled_at
+    for delivery in (missed := deliveries(service, webhook)):
+        assert (delivery.state, "disabled" in delivery.outcome) == ("failed", True)
+    assert len(missed) == 3
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after", "seconds", "throttled"),
+    [
+        (503, "900", 900, True),
+        (429, "as a date", 900, True),
+        (503, "9" * 400, 86_400, True),
+        (503, "soon", 5, False),
+        (503, "Thu, 01 Jan 1970 00:00:00 GMT", 5, False),
+        (429, None, 5, True),
+        (502, None, 5, True),
+    ],
+    ids=lambda value: str(value)[:9],
+)
+def test_a_receiver_gets_its_rest(tmp_path, receiver, status, retry_after, seconds, throttled):
+    if retry_after == "as a date":
+        retry_after = formatdate(time.time() + seconds, usegmt=True)
+    receiver.statuses.append(status)
+    receiver.headers = {"Retry-After": retry_after} if retry_after else {}
+    with direct.deployment(tmp_path) as service:
+        registry.create(service, NewWebhook(url=receiver.url))
+        first, second = direct.submit(service), direct.submit(service)
+        ending.cancel(service, first)
+
+        sending.send_due(service)
+        [wait] = waits(service)
+        ending.cancel(service, second)
+        sending.send_due(service)
+
+    assert 0.9 * seconds - 3 < wait <= 1.2 * seconds
+    assert len(receiver.received) == (1 if throttled else 2)
+
+
+def test_deliveries_that_failed_together_return_apart(service, receiver):
+    registry.create(service, NewWebhook(url=receiver.url))
+    receiver.statuses += [500] * 5
+    announce(service, 5)
+    with service.database.write() as session:
+        session.execute(update(Delivery).values(attempts=4))
+
+    sending.send_due(service)
+
+    assert 7_100 < min(waits(service)) < max(waits(service)) - 10 < 1.2 * 7_200

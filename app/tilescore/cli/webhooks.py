@@ -48,6 +48,7 @@ def list_webhooks(as_json: bool) -> None:
             "url": lambda w: w.url,
             "events": lambda w: ", ".join(w.events),
             "created": lambda w: w.created_at,
+            "disabled": lambda w: w.disabled_at,
         },
     )
 

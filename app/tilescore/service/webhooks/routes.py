@@ -22,7 +22,7 @@ def create_webhook(service: Served, new: NewWebhook) -> CreatedWebhook:
 
 @router.get("")
 def list_webhooks(service: Served, paging: Paged) -> Page[WebhookView]:
-    """Oldest first."""
+    """Oldest first. One whose receiver answered 410 has a `disabled_at`."""
     return registry.listing(service, paging)
 
 
