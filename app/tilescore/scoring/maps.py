@@ -1,7 +1,8 @@
 """A tile's maps and spectra, from the same batch and kernels as its scores."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal
@@ -28,6 +29,8 @@ Style = Literal["height", "depth", "photo", "signed", "amount", "classes", "outc
 
 BINARY_OUTCOMES = ("true negative", "true positive", "false positive", "false negative")
 CLASS_OUTCOMES = ("right", "wrong")
+_LIT = {"ortho": "ortho", "rendering": "prediction", "reference_rendering": "reference"}
+"""The maps that `Renderings` holds, and their names there."""
 
 
 class NoMap(NotFound):
@@ -41,7 +44,7 @@ class Map:
     """One quantity at each pixel of a tile."""
 
     values: Array
-    """[bands, rows, columns], north up, with NaN where nothing counts."""
+    """[bands, rows, columns], north up, with NaN where nothing counts. Never write to it."""
     style: Style
     unit: str = ""
     limits: tuple[float, float] | None = None
@@ -64,7 +67,11 @@ class Spectra:
 
 
 class TileMaps:
-    """Every map of one tile, or of one of its named bands."""
+    """Every map of one tile, or of one of its named bands.
+
+    It keeps only the arrays of the latest map, and must be in no reference cycle: the garbage
+    collector counts objects and not bytes, so it would leave whole tiles in memory.
+    """
 
     def __init__(self, suite: Suite, tile: Tile, band: str | None = None) -> None:
         self.suite, self.protocol = suite, suite.protocol
@@ -79,14 +86,15 @@ class TileMaps:
         kind = self.protocol.kind
         self.is_terrain = kind in ("elevation", "depth") and self.pixel_size is not None
         self.unit = "m" if kind in ("elevation", "depth") else ""
-        self._made: dict[str, Map] = {}
+        self._sides: dict[str, Array] | None = None
+        self._renderings: Renderings | None = None
 
     @cached_property
     def _batch(self) -> Batch:
         with np.errstate(all="ignore"):
             return Batch.of(self.protocol, [self.tile])
 
-    @cached_property
+    @property
     def _makers(self) -> dict[str, Callable[[], Map]]:
         makers: dict[str, Callable[[], Map]] = {side: partial(self._side, side) for side in SIDES}
         makers["error"] = self._outcomes if self.protocol.kind == "mask" else self._error
@@ -96,11 +104,7 @@ class TileMaps:
         if self.is_terrain:
             makers["slope_error"] = self._slope_error
         if self._photometry:
-            makers |= {
-                "ortho": partial(self._lit, "ortho"),
-                "rendering": partial(self._lit, "prediction"),
-                "reference_rendering": partial(self._lit, "reference"),
-            }
+            makers |= {name: partial(self._lit, image) for name, image in _LIT.items()}
         own = {name: partial(self._of_metric, name) for name in mapped_metrics(self.suite)}
         return makers | {name: make for name, make in own.items() if name not in makers}
 
@@ -111,21 +115,19 @@ class TileMaps:
 
     def get(self, name: str) -> Map:
         """The map of that name."""
-        if name not in self._makers:
-            raise NoMap(f"Tile {self.tile.id} has no map {name}. {suggestion(name, self._makers)}")
-        if name not in self._made:
-            try:
-                with np.errstate(all="ignore"):
-                    self._made[name] = self._makers[name]()
-            except Undefined as reason:
-                raise NoMap(f"Tile {self.tile.id} has no map {name}: {reason}.") from None
-        return self._made[name]
+        if name not in (makers := self._makers):
+            raise NoMap(f"Tile {self.tile.id} has no map {name}. {suggestion(name, makers)}")
+        try:
+            with self._making(name):
+                return makers[name]()
+        except Undefined as reason:
+            raise NoMap(f"Tile {self.tile.id} has no map {name}: {reason}.") from None
 
     def spectra(self) -> Spectra:
         """The power spectra of terrain. Raises `Undefined`."""
         metrics = [scorer.metric for scorer in self.suite.scorers.values()]
         taper = next((m.taper for m in metrics if isinstance(m, PsdRatio | PsdDistance)), True)
-        with np.errstate(all="ignore"):
+        with self._making("spectra"):
             batch = self._batch
             rings, [predicted], [true] = spectra(batch, taper or batch.has_holes)
             if not (has_relief(batch)[0] and true[0] > 0):
@@ -133,18 +135,34 @@ class TileMaps:
         side = min(n * size for n, size in zip(batch.shape[2:], batch.pixel_size, strict=True))
         return Spectra(side / rings, *(10 * np.log10(own / true[0]) for own in (predicted, true)))
 
+    @contextmanager
+    def _making(self, name: str) -> Iterator[None]:
+        """Drop what earlier maps needed and this one does not, and afterwards its own passes."""
+        self._sides = self._sides if name in SIDES else None
+        self._renderings = self._renderings if name in _LIT else None
+        memory = self._batch.memory
+        prepared = dict(memory)
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        finally:
+            memory.clear()
+            memory.update(prepared)
+
     def _placed(self, values: Array) -> Array:
-        placed: Array = self._batch.uncropped(values)[0]
+        placed: Array = (
+            values if values.shape[2:] == self.size else self._batch.uncropped(values)
+        )[0]
         return placed
 
-    @cached_property
-    def _sides(self) -> dict[str, Array]:
+    def _both_sides(self) -> dict[str, Array]:
         if self.protocol.luma and self.protocol.align == "none":
             # People know a picture by its colours, although only its luma is scored.
             return {side: self._batch.layer(side).values for side in SIDES}
         return dict(zip(SIDES, self._batch.exact(), strict=True))
 
     def _side(self, side: str) -> Map:
+        self._sides = self._sides or self._both_sides()
         values, protocol = self._placed(self._sides[side]), self.protocol
         if protocol.labels == "classes":
             return Map(values, "classes")
@@ -193,13 +211,11 @@ class TileMaps:
                 return scorer.metric, layer
         return None
 
-    @cached_property
-    def _renderings(self) -> Renderings:
-        assert self._photometry
-        metric, layer = self._photometry
-        return metric.render(self._batch, self._batch.layer(layer))
-
     def _lit(self, image: str) -> Map:
+        if self._renderings is None:
+            assert self._photometry
+            metric, layer = self._photometry
+            self._renderings = metric.render(self._batch, self._batch.layer(layer))
         return Map(self._placed(getattr(self._renderings, image)), "photo", limits=(0, 1))
 
     def _of_metric(self, name: str) -> Map:

@@ -124,11 +124,14 @@ def _page(
     for tile in chosen:
         own, record = by_id[tile]
         maps = TileMaps(suite, load_tile(suite, own))
-        pictures = (Drawing(maps, name, THUMBNAIL_SIZE) for name in THUMBNAILS)
-        thumbnails[tile] = [(one.name, data_url(one.png(), "image/png")) for one in pictures]
+        thumbnails[tile] = [
+            (name, data_url(Drawing(maps, name, THUMBNAIL_SIZE).png(), "image/png"))
+            for name in THUMBNAILS
+        ]
         if embed.size < FIGURE_BYTES:
             facts = wording.tile_facts(protocol, record, maps.size, maps.pixel_size)
             drawn.append((record, facts, figures(maps, embed, PICTURE_SIZE)))
+        del maps  # Or it would still be there while the next tile is read.
     anchors = {record.id: f"#tile-{n}" for n, (record, *_) in enumerate(drawn, start=1)}
 
     assets = rendering.assets()

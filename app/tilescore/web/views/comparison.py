@@ -75,9 +75,9 @@ def both_errors(
     if run[0].protocol.kind != "mask":
         high = max(Drawing(maps, "error", size).scale.high for maps, _ in (run, baseline))
         low = -high
-    reference = Drawing(run[0], "reference", size)
     errors = [
         panel(Drawing(maps, "error", size, low, high), source, title)
         for (maps, source), title in ((baseline, "Baseline’s error"), (run, "This run’s error"))
     ]
-    return Viewer.of(reference, [panel(reference, run[1]), *errors])
+    reference = panel(Drawing(run[0], "reference", size), run[1])
+    return Viewer.of(run[0], size, [reference, *errors])

@@ -13,7 +13,7 @@ from tilescore.rasters.pictures import Scale
 from tilescore.scoring.decoding import SIDES
 from tilescore.scoring.maps import NoMap, TileMaps, mapped_metrics
 from tilescore.scoring.metric import Undefined
-from tilescore.web.views.drawing import Bar, Drawing
+from tilescore.web.views.drawing import Bar, Drawing, step_for
 from tilescore.web.views.numbers import number, short
 
 Chart = dict[str, Any]
@@ -39,6 +39,7 @@ _NOTES = {
 }
 _TELLING_MAPS = ("photo_consistency", "ssim", "abs_rel", "binary_cross_entropy")
 _CELLS = 96
+_STRIP_ROWS = 256
 
 
 class Source(Protocol):
@@ -73,14 +74,13 @@ class Viewer:
     """Width over height, on the ground."""
 
     @classmethod
-    def of(cls, drawing: Drawing, panels: list[Panel]) -> "Viewer":
-        """Panels that have the size of `drawing`."""
-        maps = drawing.maps
+    def of(cls, maps: TileMaps, size: int, panels: list[Panel]) -> "Viewer":
+        """Panels of the tile of `maps`, drawn with at most `size` pixels a side."""
         (rows, columns), (down, across) = maps.size, maps.pixel_size or (1, 1)
         geometry = {
             "rows": rows,
             "columns": columns,
-            "step": drawing.step,
+            "step": step_for(maps, size),
             "pixelSize": maps.pixel_size,
         }
         return cls(panels, geometry, min(max(columns * across / (rows * down), 1 / 3), 8))
@@ -105,27 +105,26 @@ class Figures:
 
 def figures(maps: TileMaps, source: Source, size: int, metric: str | None = None) -> Figures:
     """The tile's figures, with the map of `metric` or else of one that tells something new."""
-    own = [name for name in TITLES if name in maps.names]
-    drawings, absent = {}, []
-    for name in dict.fromkeys([*own, *filter(None, [metric])]):
+    # Each drawing holds a whole map, so none outlives its panel.
+    names = [name for name in TITLES if name in maps.names]
+    is_surface, spectra = maps.protocol.kind in ("elevation", "depth"), None
+    density, bar = _density(maps) if is_surface else (None, None)
+    panels, absent = {}, []
+    for name in dict.fromkeys([*names, *filter(None, [metric])]):
         try:
-            drawings[name] = Drawing(maps, name, size)
+            panels[name] = panel(Drawing(maps, name, size), source)
         except NoMap as reason:
             absent.append(str(reason))
     for name in [] if metric else _telling_maps(maps):
         with suppress(NoMap):
-            drawings[name], metric = Drawing(maps, name, size), name
+            panels[name], metric = panel(Drawing(maps, name, size), source), name
             break
-    viewer = Viewer.of(drawings["reference"], [panel(own, source) for own in drawings.values()])
-    is_surface, spectra = maps.protocol.kind in ("elevation", "depth"), None
+    viewer = Viewer.of(maps, size, list(panels.values()))
     if maps.is_terrain:
         try:
             spectra = _spectra(maps)
         except Undefined as reason:
             absent.append(f"There are no spectra: {reason}.")
-    density, bar = None, None
-    if is_surface:
-        density, bar = _density(drawings["prediction"], drawings["reference"])
     profiles = ("elevation" if maps.is_terrain else maps.protocol.kind) if is_surface else None
     return Figures(viewer, maps.bands, maps.band, metric, profiles, spectra, density, bar, absent)
 
@@ -190,16 +189,20 @@ def _spectra(maps: TileMaps) -> Chart:
     }
 
 
-def _density(prediction: Drawing, reference: Drawing) -> tuple[Chart, Bar]:
+def _density(maps: TileMaps) -> tuple[Chart, Bar]:
     """How many pixels have each pair of values. Those off the chart are counted at its edge."""
+    prediction, reference = (Drawing(maps, side) for side in SIDES)
     low, high = reference.scale.low, reference.scale.high
     low, high = low - (high - low) / 20, high + (high - low) / 20
-    row, column = (
-        np.floor((side.map.values[0] - low) * (_CELLS / (high - low))).clip(0, _CELLS - 1)
-        for side in (prediction, reference)
-    )
-    cells = np.fmin((_CELLS - 1 - row) * _CELLS + column, _CELLS**2).astype(np.intp)
-    counts = np.bincount(cells.ravel(), minlength=_CELLS**2 + 1)[:-1].reshape(_CELLS, _CELLS)
+    counts = np.zeros((_CELLS, _CELLS), np.intp)
+    for top in range(0, maps.size[0], _STRIP_ROWS):
+        strips = (side.map.values[0, top : top + _STRIP_ROWS] for side in (prediction, reference))
+        row, column = (
+            np.floor((strip - low) * (_CELLS / (high - low))).clip(0, _CELLS - 1)
+            for strip in strips
+        )
+        cells = np.fmin((_CELLS - 1 - row) * _CELLS + column, _CELLS**2).astype(np.intp)
+        counts += np.bincount(cells.ravel(), minlength=_CELLS**2 + 1)[:-1].reshape(_CELLS, _CELLS)
     decades = 2 * max(math.ceil(math.log10(max(counts.max(), 1)) / 2), 1)
     scale = Scale("imola", 0, decades)
     picture = pictures.indexed_png(
