@@ -101,10 +101,17 @@ class Unavailable(ServiceError):
     code = "unavailable"
 
 
+class RequestTimeout(Unavailable):
+    """A request's body stalled on its way. Sending it again is safe."""
+
+    code = "request_timeout"
+
+
 STATUSES: dict[type[TilescoreError], int] = {
     Unauthorized: 401,
     Forbidden: 403,
     NotFound: 404,
+    RequestTimeout: 408,
     Conflict: 409,
     StillScoring: 409,
     StillChecking: 409,

@@ -17,6 +17,7 @@ from tilescore.service.http import errors, health, monitoring
 from tilescore.service.http.dependencies import BEARER
 from tilescore.service.http.guard import Guard
 from tilescore.service.http.observing import Observer
+from tilescore.service.http.waits import Poller
 from tilescore.service.leaderboards import routes as leaderboards
 from tilescore.service.runs import routes as runs
 from tilescore.service.runs import upload_routes
@@ -81,7 +82,7 @@ def create_app(service: Service, stopping: Callable[[], bool] = lambda: False) -
         docs_url=None,  # The pages serve /docs, with no CDN.
     )
     app.state.service = service
-    app.state.stopping = stopping
+    app.state.poller = Poller(service, stopping)
     app.state.backlogs = Backlogs(service)
     app.state.registry = monitoring.new_registry(service)
     refusal: dict[int | str, dict[str, Any]] = {

@@ -3,8 +3,9 @@
 import gc
 import logging
 import socket
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from threading import Event, Thread
 
@@ -53,6 +54,7 @@ def running(
 
     `pages` adds its routes to the API's.
     """
+    _raise_open_file_limit()
     with ExitStack() as stack:
         stack.enter_context(listener)
         queue = Broker(settings) if settings.broker_url else LocalPool(settings, workers)
@@ -109,6 +111,17 @@ def _attach_store(service: Service) -> None:
         service.store.attach()
     except OSError as error:
         log.error("The server is not ready, and takes no uploads. %s", error)
+
+
+def _raise_open_file_limit() -> None:
+    """Each waiting call and each spooled file takes one, and the usual soft limit is 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        with suppress(ValueError, OSError):  # macOS has a lower limit than it reports.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def _url(listener: socket.socket) -> str:

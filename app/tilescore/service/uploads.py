@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from io import BytesIO
 from typing import BinaryIO, Generic, Literal, TypeVar
 from unicodedata import normalize
 
@@ -77,11 +76,11 @@ def stored_raster(
     return stored_layers(service, [(tile, layer, data)])
 
 
-def stored_archive(service: Service, archive: bytes) -> AbstractContextManager[Upload]:
+def stored_archive(service: Service, archive: BinaryIO) -> AbstractContextManager[Upload]:
     """Store an archive whose entries are named exactly `LAYER/TILE`."""
 
     def entries() -> Iterator[tuple[str, str, bytes]]:
-        for name, data in _contents([("", BytesIO(archive))], service.settings):
+        for name, data in _contents([("", archive)], service.settings):
             layer, _, tile = normalize("NFC", name).partition("/")
             if not tile:
                 raise InvalidLayout(

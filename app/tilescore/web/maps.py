@@ -10,13 +10,18 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from tilescore.scoring.maps import TileMaps
+from tilescore.service.http.bulkheads import Bulkhead
 from tilescore.service.http.dependencies import Calling, Served, TileId
-from tilescore.service.runs.routes import OwnRun
-from tilescore.web.stored import DRAWING, ScoredTile, scored_tile
+from tilescore.service.runs import queries
+from tilescore.service.runs.routes import RunId
+from tilescore.web import drawing_threads
+from tilescore.web.stored import ScoredTile, scored_tile
 from tilescore.web.views.drawing import Drawing
 
 KEPT_SECONDS = 3600
 _RELEASE = version("tilescore")
+_LOOKUPS = Bulkhead("map-lookups", 1)
+"""Maps are asked for in bursts. A refusal or a 304 need not wait for those being drawn."""
 
 router = APIRouter(prefix="/runs/{run}/tiles/{tile}/maps", tags=["Results"])
 
@@ -51,16 +56,20 @@ class _Asked:
     name: str
     band: str | None
 
-    def answer(self, make: Callable[[TileMaps], Response]) -> Response:
+    async def answer(self, make: Callable[[TileMaps], Response]) -> Response:
         """A repeat is answered without reading a raster."""
+
+        def respond() -> Response:
+            with drawing_threads.memory_for(self.tile.reference):
+                return make(self.tile.maps(self.band))
+
         url = self.request.url
         identity = f"{_RELEASE} {self.tile.identity} {url.path}?{url.query}"
         tag = f'"{sha256(identity.encode(errors="replace")).hexdigest()[:32]}"'
         if tag in self.request.headers.get("if-none-match", ""):
             response = Response(None, 304)
         else:
-            with DRAWING:
-                response = make(self.tile.maps(self.band))
+            response = await drawing_threads.draw(self.request, respond)
         # While a run is open, replacing a failed tile can change the fit of its scene.
         freshness = f"max-age={KEPT_SECONDS}" if self.tile.is_final else "no-cache"
         response.headers.update(
@@ -75,23 +84,26 @@ class _Asked:
         return response
 
 
-def _asked(
+async def _asked(
     service: Served,
     caller: Calling,
-    own: OwnRun,
+    run: RunId,
     tile: TileId,
     name: MapName,
     request: Request,
     band: Band = None,
 ) -> _Asked:
-    return _Asked(request, own.id, scored_tile(service, caller, own, tile), name, band)
+    def look_up() -> ScoredTile:
+        return scored_tile(service, caller, queries.visible(service, caller, run), tile)
+
+    return _Asked(request, run, await _LOOKUPS.run(look_up), name, band)
 
 
 Asked = Annotated[_Asked, Depends(_asked)]
 
 
 @router.get("/{name}.png", **_file("image/png"))
-def get_map_picture(
+async def get_map_picture(
     asked: Asked, size: Size = None, min: Limit = None, max: Limit = None
 ) -> Response:
     """A map in colour, north up, and transparent where it has no value. Needs a `read` token.
@@ -106,30 +118,31 @@ def get_map_picture(
             response.headers["Tilescore-Scale"] = f"{drawing.scale.low!r}, {drawing.scale.high!r}"
         return response
 
-    return asked.answer(draw)
+    return await asked.answer(draw)
 
 
 @router.get("/{name}.tif", **_file("image/tiff"))
-def get_map_raster(asked: Asked) -> Response:
+async def get_map_raster(asked: Asked) -> Response:
     """A map's values as a GeoTIFF on the reference's grid, with NaN as nodata."""
-    from tilescore.rasters.writing import map_geotiff
 
     def write(maps: TileMaps) -> Response:
+        from tilescore.rasters.writing import map_geotiff
+
         found = maps.get(asked.name)
         data = map_geotiff(found.values, asked.tile.grid(maps.band), asked.name, found.unit)
         file = "-".join(filter(None, [asked.run_id, maps.tile.id, maps.band, asked.name]))
         saved = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(file, safe='')}.tif"}
         return Response(data, headers=saved, media_type="image/tiff")
 
-    return asked.answer(write)
+    return await asked.answer(write)
 
 
 @router.get("/{name}.values", include_in_schema=False)
-def get_map_readings(asked: Asked, size: Size = None) -> Response:
+async def get_map_readings(asked: Asked, size: Size = None) -> Response:
     """What a page shows under the pointer."""
 
     def pack(maps: TileMaps) -> Response:
         data = Drawing(maps, asked.name, size).readings()
         return Response(data, media_type="application/octet-stream")
 
-    return asked.answer(pack)
+    return await asked.answer(pack)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from threading import Semaphore
 
 import numpy as np
 
@@ -25,9 +24,6 @@ from tilescore.web.views.scores import Scores, Tiles
 
 WORST_SO_FAR = 100
 
-DRAWING = Semaphore(2)
-"""A page asks for many maps at once, and each holds several copies of its tile."""
-
 
 @dataclass(frozen=True)
 class ScoredTile:
@@ -41,7 +37,7 @@ class ScoredTile:
     is_final: bool
 
     def maps(self, band: str | None = None) -> TileMaps:
-        """Reads it. Hold `DRAWING` while using the result."""
+        """Reads it. Hold `drawing_threads.memory_for` its reference while using the result."""
         return TileMaps(self.suite, load_tile(self.suite, self.files), band)
 
     def grid(self, band: str) -> Grid | None:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from concurrent import futures
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any
 
@@ -94,25 +94,47 @@ def add(service: Service, label: str, upload: Upload, *, merge: bool = False) ->
     return Receipt(tiles=len(names))
 
 
-def publish(service: Service, label: str, wait: float | None = None) -> Benchmark:
-    """Freeze a draft as the next revision, unless it equals the newest, and rescore aliases.
+@dataclass(frozen=True)
+class Publication:
+    """A draft's fingerprint and the check of its references. A published revision has neither."""
 
-    Raises `StillChecking` if its references have not all been read within `wait` seconds.
-    """
+    label: str
+    fingerprint: str | None = None
+    check: futures.Future[None] | None = None
+
+
+def publish(service: Service, label: str, wait: float | None = None) -> Benchmark:
+    """Start and finish publishing a draft, with at most `wait` seconds in between."""
+    publication = start_publishing(service, label)
+    futures.wait(filter(None, [publication.check]), wait)
+    return finish_publishing(service, publication)
+
+
+def start_publishing(service: Service, label: str) -> Publication:
+    """Have the draft's references read, unless they already are being."""
     with service.database.read() as session:
         draft = queries.find(session, label, drafts=True)
-        tiles = _described_tiles(session, draft) if draft.revision is None else None
-    checked = None
-    if tiles is not None:
-        outcome = checking.check(service, draft, tiles, checked := _fingerprint(draft, tiles))
-        if not futures.wait([outcome], wait).done:
+        if draft.revision is not None:
+            return Publication(draft.label)
+        tiles = _described_tiles(session, draft)
+    fingerprint = _fingerprint(draft, tiles)
+    return Publication(draft.label, fingerprint, checking.check(service, draft, tiles, fingerprint))
+
+
+def finish_publishing(service: Service, publication: Publication) -> Benchmark:
+    """Freeze a draft as the next revision, unless it equals the newest, and rescore aliases.
+
+    Raises `StillChecking` if its references have not all been read.
+    """
+    if check := publication.check:
+        if not check.done():
             raise StillChecking(
-                f"The references of {draft.label} are still being read, so it is not published "
-                "yet. Make this call again."
+                f"The references of {publication.label} are still being read, so it is not "
+                "published yet. Make this call again."
             )
-        outcome.result()
+        check.result()
     with service.database.write() as session:
-        published = _freeze(session, draft.label, checked)
+        published = _freeze(session, publication.label, publication.fingerprint)
         aliases.follow(service, session, queries.find(session, published.name))
     service.queue.hint()
     return published

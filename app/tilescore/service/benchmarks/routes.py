@@ -1,7 +1,8 @@
 """`/v1/benchmarks`."""
 
-from contextlib import AbstractContextManager
-from typing import Annotated
+from collections.abc import Collection
+from concurrent.futures import Future
+from typing import Annotated, BinaryIO
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
@@ -9,23 +10,41 @@ from starlette.concurrency import run_in_threadpool
 from tilescore.evaluate.metadata import TileMetadata
 from tilescore.service.benchmarks import drafts, queries, removal
 from tilescore.service.context import Service
-from tilescore.service.http.bodies import FILES_BODY, RASTER_BODY, read_files, read_raster
+from tilescore.service.http.bodies import (
+    FILES_BODY,
+    RASTER_BODY,
+    checked_first,
+    take_file,
+    take_form,
+)
 from tilescore.service.http.dependencies import (
     ADMIN,
-    MAX_WAIT_SECONDS,
     BenchmarkName,
     Calling,
     Paged,
     Served,
     TileId,
 )
+from tilescore.service.http.waits import MAX_WAIT_SECONDS, after_wait, wait_while
 from tilescore.service.requests import NewBenchmark, Visibility
 from tilescore.service.tables import Benchmark
-from tilescore.service.uploads import Upload, stored_files, stored_raster
+from tilescore.service.uploads import NamedFile, Upload, stored_files, stored_raster
 from tilescore.views import BenchmarkView, Page, Receipt, TileView
 
+
+def _check_draft(request: Request) -> None:
+    request.state.caller.require()
+    if label := request.path_params.get("benchmark"):
+        _draft(request.app.state.service, label)
+
+
 reading = APIRouter(prefix="/benchmarks", tags=["Benchmarks"])
-building = APIRouter(prefix="/benchmarks", tags=["Building a benchmark"], dependencies=[ADMIN])
+building = APIRouter(
+    prefix="/benchmarks",
+    tags=["Building a benchmark"],
+    dependencies=[ADMIN],
+    route_class=checked_first(_check_draft),
+)
 managing = APIRouter(prefix="/benchmarks", tags=["Managing"], dependencies=[ADMIN])
 
 DraftName = Annotated[str, Path(description="A draft's `id`, or a name for its newest draft.")]
@@ -51,18 +70,24 @@ async def upload_layer(
     service: Served, draft: Draft, tile: TileId, layer: str, request: Request
 ) -> Receipt:
     """The body is one raster file. Each tile needs a `reference`; `mask` and `ortho` are usual."""
-    data = await read_raster(request, service)
-    return await run_in_threadpool(
-        _add, service, draft.label, stored_raster(service, tile, layer, data)
-    )
+
+    def take(file: BinaryIO) -> Receipt:
+        with stored_raster(service, tile, layer, file.read()) as upload:
+            return drafts.add(service, draft.label, upload)
+
+    return await take_file(request, service, take)
 
 
 @building.post("/{benchmark}/tiles", openapi_extra=FILES_BODY)
 async def upload_layers(service: Served, draft: Draft, request: Request) -> Receipt:
     """Takes a reference folder, with layer folders and `tiles.csv`, or some of its whole tiles."""
-    async with read_files(request, service) as files:
-        storing = stored_files(service, files, "reference", queries.suite_of(draft).protocol.kind)
-        return await run_in_threadpool(_add, service, draft.label, storing)
+    kind = queries.suite_of(draft).protocol.kind
+
+    def take(files: list[NamedFile]) -> Receipt:
+        with stored_files(service, files, "reference", kind) as upload:
+            return drafts.add(service, draft.label, upload)
+
+    return await take_form(request, service, take)
 
 
 @building.patch("/{benchmark}/tiles")
@@ -72,10 +97,11 @@ def describe_tiles(service: Served, draft: Draft, metadata: dict[str, TileMetada
 
 
 @building.post("/{benchmark}/publish")
-def publish_benchmark(
+async def publish_benchmark(
     service: Served,
     caller: Calling,
     benchmark: DraftName,
+    request: Request,
     wait: Annotated[
         float | None,
         Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait at most; by default all."),
@@ -85,7 +111,12 @@ def publish_benchmark(
 
     After `wait`, a 409 with the code `still_checking`. The reading goes on, so make the call again.
     """
-    return queries.view(caller, drafts.publish(service, benchmark, wait))
+    publication = await run_in_threadpool(drafts.start_publishing, service, benchmark)
+    if publication.check:
+        await wait_while(request, _running_checks, publication.check, wait)
+    return await after_wait(
+        wait, lambda: queries.view(caller, drafts.finish_publishing(service, publication))
+    )
 
 
 @managing.patch("/{benchmark}")
@@ -140,6 +171,5 @@ def download_layer(
     return Response(data, media_type=BINARY, headers={"X-Content-Type-Options": "nosniff"})
 
 
-def _add(service: Service, draft: str, storing: AbstractContextManager[Upload]) -> Receipt:
-    with storing as upload:
-        return drafts.add(service, draft, upload)
+def _running_checks(_service: Service, checks: Collection[Future[None]]) -> set[Future[None]]:
+    return {check for check in checks if not check.done()}

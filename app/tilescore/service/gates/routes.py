@@ -1,17 +1,30 @@
 """`/v1/runs/{run}/gates`."""
 
+import time
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from starlette.concurrency import run_in_threadpool
 
 from tilescore.service.gates import verdicts
-from tilescore.service.http.dependencies import SUBMIT, Calling, Paged, Served, Wait, wait_for
+from tilescore.service.http.bodies import checked_first
+from tilescore.service.http.dependencies import SUBMIT, Calling, Paged, Served
+from tilescore.service.http.waits import Wait, after_wait, wait_while
 from tilescore.service.requests import GatePolicy
+from tilescore.service.runs import pending, queries
 from tilescore.service.runs.routes import OwnRun
 from tilescore.views import GateView, Page
 
-router = APIRouter(prefix="/runs/{run}/gates", tags=["Releasing"])
+
+def _check_run(request: Request) -> None:
+    request.state.caller.require("submit")
+    queries.visible(request.app.state.service, request.state.caller, request.path_params["run"])
+
+
+router = APIRouter(
+    prefix="/runs/{run}/gates", tags=["Releasing"], route_class=checked_first(_check_run)
+)
 
 
 @router.post("", status_code=201, dependencies=[SUBMIT])
@@ -31,10 +44,12 @@ async def gate_run(
     While the run or a baseline is being scored, a 409 with the code `still_scoring`.
     """
     await run_in_threadpool(verdicts.precheck, service, caller, own, policy)
-    await wait_for(request, lambda: not verdicts.is_scoring(service, own.id, policy), wait)
-    return await run_in_threadpool(
-        verdicts.gate, service, caller, own.id, policy, allow_no_baseline=allow_no_baseline
-    )
+    deadline = time.monotonic() + wait
+    while wait and (run := await after_wait(wait, verdicts.awaited, service, own.id, policy)):
+        if not await wait_while(request, pending.gated_runs, run, deadline - time.monotonic()):
+            break
+    gate = partial(verdicts.gate, allow_no_baseline=allow_no_baseline)
+    return await after_wait(wait, gate, service, caller, own.id, policy)
 
 
 @router.get("")

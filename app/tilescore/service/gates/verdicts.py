@@ -11,7 +11,7 @@ from tilescore.service.comparisons import scores
 from tilescore.service.comparisons.queries import baseline_of, require_ended
 from tilescore.service.context import Service
 from tilescore.service.paging import Paging
-from tilescore.service.runs import lifecycle, quotas
+from tilescore.service.runs import lifecycle, pending, quotas
 from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Gate, Run
 from tilescore.service.tokens.access import Caller
@@ -33,10 +33,13 @@ def precheck(service: Service, caller: Caller, run: Run, policy: Policy) -> None
         upgrading.rescore_aliased(service, run.benchmark)
 
 
-def is_scoring(service: Service, run_id: str, policy: Policy) -> bool:
-    """Whether the run is being scored, or a baseline is, as one is just after a new revision."""
+def awaited(service: Service, run_id: str, policy: Policy) -> pending.GatedRun | None:
+    """The run if it is being scored, or a baseline that is, as one is just after a new revision."""
+    with service.database.read() as session:
+        promotion = pending.latest_promotion(session)
     run, baselines = _runs(service, run_id, policy)
-    return any(own.status == "scoring" for own in (run, *baselines.values()) if own)
+    scoring = (own for own in (run, *baselines.values()) if own and own.status == "scoring")
+    return next(((own.id, promotion) for own in scoring), None)
 
 
 def gate(

@@ -1,8 +1,5 @@
 """Parameters that many routes take."""
 
-import asyncio
-import time
-from collections.abc import Callable
 from typing import Annotated, Any
 from unicodedata import normalize
 
@@ -19,7 +16,6 @@ from tilescore.views import Scope
 
 MAX_INTEGER = 2**31 - 1
 MAX_PAGE = 10_000
-MAX_WAIT_SECONDS = 600
 
 BEARER = Depends(HTTPBearer(auto_error=False, scheme_name="Token"))
 """Documents what `Guard` has enforced."""
@@ -67,9 +63,6 @@ TileId = Annotated[
     Path(description="A tile's id: its file's name without the extension."),
     AfterValidator(lambda name: normalize("NFC", name)),
 ]
-Wait = Annotated[
-    float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for the result, at most.")
-]
 
 
 def _needs(*scopes: Scope) -> Any:
@@ -91,16 +84,3 @@ async def _room(request: Request) -> None:
 
 ROOM = Depends(_room)
 """For calls that add work: refuses a token whose queue is full, before the body is read."""
-
-
-async def wait_for(request: Request, ready: Callable[[], bool], seconds: float) -> None:
-    """Return once `ready()`, or after `seconds`, holding no thread or connection in between.
-
-    Asking the database works whichever host did the work. Pauses grow with the time waited, so an
-    answer is late by a tenth at most.
-    """
-    start = time.monotonic()
-    while (waited := time.monotonic() - start) < seconds and not await run_in_threadpool(ready):
-        if request.app.state.stopping() or await request.is_disconnected():
-            return
-        await asyncio.sleep(min(max(waited / 10, 0.003), 0.25))

@@ -15,6 +15,7 @@ from tilescore.errors import InvalidInput, TilescoreError, TooLarge, listed
 from tilescore.problems import (
     NotFound,
     Problem,
+    RequestTimeout,
     ServiceError,
     TooManyRequests,
     Unavailable,
@@ -36,7 +37,13 @@ EXPECTED = (
     OSError,
 )
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
-_CODES = {404: NotFound.code, 405: "method_not_allowed", 413: TooLarge.code}
+_CODES = {
+    404: NotFound.code,
+    405: "method_not_allowed",
+    408: RequestTimeout.code,
+    413: TooLarge.code,
+    503: Unavailable.code,
+}
 
 
 def install(app: FastAPI) -> None:

@@ -8,15 +8,15 @@ import re
 from contextlib import suppress
 
 from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tilescore.errors import InvalidInput
 from tilescore.problems import Unauthorized
 from tilescore.service import logs
 from tilescore.service.context import Service
 from tilescore.service.http import errors
+from tilescore.service.http.receiving import LimitedBody, MemoryBudget
 from tilescore.service.tokens.access import ANYONE, NO_TOKEN, Caller, identify, identify_login
 
 PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/docs", "/openapi.json"})
@@ -24,15 +24,17 @@ MAYBE_PUBLIC = re.compile(r"/v1/benchmarks/[^/]+/leaderboard(/export|/history)?"
 """Reached without a token, as `ANYONE`. The query behind it then decides."""
 PAGES = re.compile(r"/(login|logout|(static|benchmarks|runs)/.*)?", re.S)
 """Likewise. One that needs a token answers with the login form."""
-MAX_JSON_BYTES = 4 << 20
+JSON_MEMORY_BYTES = 64 << 20
+"""For the JSON bodies of all requests together."""
 
 
 class Guard:
-    """Sets `request.state.caller`. A route may raise `request.state.body_limit` before reading."""
+    """Sets `request.state.caller`, and has the body arrive as a `LimitedBody`."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self.app = app
         self.service = service
+        self.budget = MemoryBudget(JSON_MEMORY_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in PUBLIC_PATHS:
@@ -45,8 +47,9 @@ class Guard:
                 raise InvalidInput("The URL holds a NUL character, which no name has.")
         except errors.EXPECTED as error:
             return await errors.respond(error)(scope, receive, send)
-        request.state.body_limit = MAX_JSON_BYTES
-        return await self.app(scope, _limited(request, receive), send)
+        timeout_seconds = self.service.settings.body_timeout_seconds
+        with LimitedBody(request, receive, self.budget, timeout_seconds) as body:
+            return await self.app(scope, body.receive, send)
 
     async def _identify(self, request: Request) -> Caller:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
@@ -66,25 +69,3 @@ def cookie_name(request: Request) -> str:
     """Servers on one host share its cookies, so each has its port in the name."""
     port = re.search(r":([0-9]{1,5})$", request.headers.get("host", ""))
     return f"tilescore_{port[1]}" if port else "tilescore"
-
-
-def _limited(request: Request, receive: Receive) -> Receive:
-    declared = int(request.headers.get("content-length", 0))
-    received = 0
-
-    def check(size: int) -> None:
-        if size > (limit := request.state.body_limit):
-            # FastAPI would turn any other exception into a 400.
-            raise HTTPException(
-                413, f"The body is over this call's limit of {limit:,} bytes. Send less at once."
-            )
-
-    async def receive_within_limit() -> Message:
-        nonlocal received
-        check(declared)
-        message = await receive()
-        received += len(message.get("body", b""))
-        check(received)
-        return message
-
-    return receive_within_limit

@@ -81,12 +81,6 @@ def require_own(caller: Caller, run: Run) -> None:
         )
 
 
-def has_ended(service: Service, run_id: str) -> bool:
-    """Whether the run is in a state that never changes, or is gone."""
-    with service.database.read() as session:
-        return not session.scalar(select(Run.id).where(Run.id == run_id, Run.ended_at.is_(None)))
-
-
 def view(service: Service, caller: Caller, run_id: str) -> RunView:
     """What the caller sees of a run that is `visible` to it."""
     with service.database.read() as session:
@@ -182,13 +176,6 @@ def results(
         found = records(session, run, [row.id for row in rows])
     items = [TileResult.model_validate_json(found[row.id]) for row in rows if row.id in found]
     return Page[TileResult](items=items, next=cursor)
-
-
-def is_pending(service: Service, caller: Caller, run: Run, name: str) -> bool:
-    """Whether the tile is waiting to be scored."""
-    disclosure.require_details(caller, run.benchmark)
-    with service.database.read() as session:
-        return "queued" in session.scalars(_prediction(run, name)).all()
 
 
 def result(service: Service, caller: Caller, run: Run, name: str) -> TileResult:

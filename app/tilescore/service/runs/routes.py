@@ -7,6 +7,7 @@ from starlette.concurrency import run_in_threadpool
 
 from tilescore.evaluate.assignments import parse_encoding
 from tilescore.results import TileResult
+from tilescore.service import disclosure
 from tilescore.service.context import Service
 from tilescore.service.http.dependencies import (
     ADMIN,
@@ -17,11 +18,10 @@ from tilescore.service.http.dependencies import (
     Paged,
     Served,
     TileId,
-    Wait,
-    wait_for,
 )
+from tilescore.service.http.waits import Wait, after_wait, wait_while
 from tilescore.service.requests import Label, NewRun
-from tilescore.service.runs import ending, lifecycle, queries, rescoring
+from tilescore.service.runs import ending, lifecycle, pending, queries, rescoring
 from tilescore.service.tables import Run
 from tilescore.service.tokens.access import Caller
 from tilescore.views import MissingTile, Page, RunStatus, RunView
@@ -136,7 +136,7 @@ async def get_run(
     service: Served, caller: Calling, own: OwnRun, request: Request, wait: Wait = 0
 ) -> RunView:
     """Its progress and, once it is done, its metrics. With `wait`, answers as soon as it ends."""
-    return await view_when_ended(request, service, caller, own.id, wait)
+    return await view_when_ended(request, service, caller, own.id, 0 if own.ended_at else wait)
 
 
 @reading.get("/{run}/missing")
@@ -164,12 +164,14 @@ async def get_tile_result(
     service: Served, caller: Calling, own: OwnRun, tile: TileId, request: Request, wait: Wait = 0
 ) -> TileResult:
     """One tile's scores. Until it is scored, a 404 with the code `not_scored`."""
-    await wait_for(request, lambda: not queries.is_pending(service, caller, own, tile), wait)
-    return await run_in_threadpool(queries.result, service, caller, own, tile)
+    disclosure.require_details(caller, own.benchmark)
+    if wait and (queued := await run_in_threadpool(pending.queued_tile, service, own, tile)):
+        await wait_while(request, pending.queued_tiles, queued, wait)
+    return await after_wait(wait, queries.result, service, caller, own, tile)
 
 
 async def view_when_ended(
     request: Request, service: Service, caller: Caller, run_id: str, wait: float
 ) -> RunView:
-    await wait_for(request, lambda: queries.has_ended(service, run_id), wait)
-    return await run_in_threadpool(queries.view, service, caller, run_id)
+    await wait_while(request, pending.unended_runs, run_id, wait)
+    return await after_wait(wait, queries.view, service, caller, run_id)

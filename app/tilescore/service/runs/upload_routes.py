@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 from fastapi import APIRouter, Path, Request
 from starlette.concurrency import run_in_threadpool
@@ -11,9 +11,9 @@ from tilescore.service.context import Service
 from tilescore.service.http.bodies import (
     FILES_BODY,
     RASTER_BODY,
-    read_files,
-    read_raster,
-    read_scene,
+    take_file,
+    take_form,
+    take_scene,
 )
 from tilescore.service.http.dependencies import (
     ROOM,
@@ -22,8 +22,8 @@ from tilescore.service.http.dependencies import (
     Calling,
     Served,
     TileId,
-    Wait,
 )
+from tilescore.service.http.waits import Wait
 from tilescore.service.requests import Label, NewRun
 from tilescore.service.runs import cutting, lifecycle, predictions, sharing
 from tilescore.service.runs.routes import (
@@ -31,7 +31,6 @@ from tilescore.service.runs.routes import (
     IdempotencyKey,
     OwnRun,
     Partial,
-    RunId,
     view_when_ended,
 )
 from tilescore.service.tables import Benchmark
@@ -70,8 +69,7 @@ async def submit_run(
                 service, caller, new, tiles, key=idempotency_key, partial=partial
             )
 
-    async with read_files(request, service) as files:
-        run_id = await run_in_threadpool(take, files)
+    run_id = await take_form(request, service, take)
     return await view_when_ended(request, service, caller, run_id, wait)
 
 
@@ -79,7 +77,7 @@ async def submit_run(
 async def upload_tile(
     service: Served,
     caller: Calling,
-    run: RunId,
+    own: OwnRun,
     tile: TileId,
     request: Request,
     layer: str = "prediction",
@@ -89,11 +87,11 @@ async def upload_tile(
     The same bytes again succeed. Other bytes are a 409, unless the tile failed.
     """
 
-    def take(data: bytes) -> Receipt:
-        with stored_raster(service, tile, layer, data) as upload:
-            return sharing.upload(service, caller, run, upload.tiles)
+    def take(file: BinaryIO) -> Receipt:
+        with stored_raster(service, tile, layer, file.read()) as upload:
+            return sharing.upload(service, caller, own.id, upload.tiles)
 
-    return await run_in_threadpool(take, await read_raster(request, service))
+    return await take_file(request, service, take)
 
 
 @router.put("/runs/{run}/tiles", status_code=202, openapi_extra=RASTER_BODY)
@@ -105,11 +103,11 @@ async def upload_archive(
     If any is refused, none is taken.
     """
 
-    def take(archive: bytes) -> Receipt:
+    def take(archive: BinaryIO) -> Receipt:
         with stored_archive(service, archive) as upload:
             return predictions.upload(service, caller, own.id, upload.tiles)
 
-    return await run_in_threadpool(take, await read_raster(request, service))
+    return await take_file(request, service, take)
 
 
 @router.post("/runs/{run}/tiles", status_code=202, openapi_extra=FILES_BODY)
@@ -120,8 +118,7 @@ async def upload_tiles(service: Served, caller: Calling, own: OwnRun, request: R
         with _stored_tiles(service, own.benchmark, files) as tiles:
             return predictions.upload(service, caller, own.id, tiles)
 
-    async with read_files(request, service) as files:
-        return await run_in_threadpool(take, files)
+    return await take_form(request, service, take)
 
 
 @router.put("/runs/{run}/scenes/{scene}", status_code=202, openapi_extra=RASTER_BODY)
@@ -135,8 +132,9 @@ async def upload_scene(
 ) -> Receipt:
     """The body is one raster file of a whole scene, which is cut as its reference was."""
     tiles = await run_in_threadpool(cutting.tiles_of, service, own, scene)
-    async with read_scene(request, service) as path:
-        return await run_in_threadpool(cutting.upload, service, caller, own, tiles, layer, path)
+    return await take_scene(
+        request, service, lambda path: cutting.upload(service, caller, own, tiles, layer, path)
+    )
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from tilescore.service.runs.routes import OwnRun
 from tilescore.service.tables import Run
 from tilescore.service.tokens.access import Caller
 from tilescore.verdicts import TileChange
-from tilescore.web import stored
+from tilescore.web import drawing_threads, stored
 from tilescore.web.pages.links import PICTURE_SIZE, Links
 from tilescore.web.pages.responses import HEADERS, Start, Tags, page, page_router, url
 from tilescore.web.views import comparison as views
@@ -36,6 +36,7 @@ def choose_baseline(run: str, baseline: str, metric: str | None = None) -> Respo
 
 
 @router.get("/runs/{run}/compare/{baseline}")
+@drawing_threads.draws
 def comparison_page(
     request: Request,
     service: Served,
@@ -99,14 +100,13 @@ def _viewers(
     for tile in tiles:
         if pixels >= DRAWN_PIXELS:
             return
-        with stored.DRAWING:
-            ours, theirs = (
-                (
-                    stored.scored_tile(service, caller, own, tile.id).maps(),
-                    Links(own.id, None, has_maps=True).source(tile.id),
-                )
-                for own in (run, baseline)
+        ours, theirs = (
+            stored.scored_tile(service, caller, own, tile.id) for own in (run, baseline)
+        )
+        sources = [Links(own.id, None, has_maps=True).source(tile.id) for own in (run, baseline)]
+        with drawing_threads.memory_for(ours.reference):
+            viewer = views.both_errors(
+                (ours.maps(), sources[0]), (theirs.maps(), sources[1]), PICTURE_SIZE
             )
-            viewer = views.both_errors(ours, theirs, PICTURE_SIZE)
-        pixels += ours[0].size[0] * ours[0].size[1]
+        pixels += ours.reference.shape[1] * ours.reference.shape[2]
         yield tile, viewer

@@ -11,7 +11,7 @@ from tilescore.service.comparisons import scores as packed
 from tilescore.service.http.dependencies import Calling, Served, TileId
 from tilescore.service.runs import queries
 from tilescore.service.runs.routes import OwnRun
-from tilescore.web import stored
+from tilescore.web import drawing_threads, stored
 from tilescore.web.pages.links import PICTURE_SIZE, Links
 from tilescore.web.pages.responses import page, page_router, url
 from tilescore.web.views import wording
@@ -22,6 +22,7 @@ router = page_router()
 
 
 @router.get("/runs/{run}/tiles/{tile}")
+@drawing_threads.draws
 def tile_page(
     request: Request,
     service: Served,
@@ -41,11 +42,14 @@ def tile_page(
     outdated = packed.outdated(own.metric_versions, own.benchmark)
     if stored.sees_maps(caller) and not result.error:
         # Today's code may refuse files that an earlier release scored, and those scores still show.
-        with stored.DRAWING, suppress(InvalidInput) if outdated else nullcontext():
-            maps = stored.scored_tile(service, caller, own, tile).maps(band or None)
+        with suppress(InvalidInput) if outdated else nullcontext():
+            scored = stored.scored_tile(service, caller, own, tile)
             source = Links(own.id, metric, has_maps=True).source(tile)
-            drawn = figures(maps, source, PICTURE_SIZE, map or None)
-            facts = wording.tile_facts(suite.protocol, result, maps.size, maps.pixel_size)
+            with drawing_threads.memory_for(scored.reference):
+                maps = scored.maps(band or None)
+                drawn = figures(maps, source, PICTURE_SIZE, map or None)
+                facts = wording.tile_facts(suite.protocol, result, maps.size, maps.pixel_size)
+                del maps
     return page(
         request,
         "tile",
