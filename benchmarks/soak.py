@@ -1,9 +1,11 @@
 """Uploads from many threads while parts of a deployment are killed at random. Linux only.
 
     python -m benchmarks.soak [--deployment embedded] [--storage s3] [--tiles N] [--seed N]
+        [--only-crowded]
 
 It fails unless each tile has had one result written, every run's summary equals offline scoring,
-and memory stays flat over a second pass, in which nothing is killed.
+and memory stays flat over a second pass, in which nothing is killed. In a last, crowded pass, an
+ordinary GET must stay within 3 times its time under plain CPU load, and the API under 1 GB.
 """
 
 import argparse
@@ -19,6 +21,7 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import func, select
 
 import tilescore
+from benchmarks.crowding import crowded_pass
 from benchmarks.tiles import PROTOCOL, Tiles
 from tests.service import servers
 from tests.service.rig import rig as new_rig
@@ -69,17 +72,23 @@ def one_pass(rig, client, files, uploaders, meanwhile):
 
 def main(options, stack):
     folder = Path(stack.enter_context(TemporaryDirectory(prefix="tilescore-soak-")))
-    tiles = Tiles(folder / "tiles", options.size, options.tiles)
-    files, rng = sorted(tiles.fresh_folder().iterdir()), random.Random(options.seed)
-    offline = tilescore.score(files[0].parent, tiles.references, PROTOCOL, device="cpu")
     settings = {}
     if options.storage == "s3":
         (folder / "s3").mkdir()
         variables, _ = stack.enter_context(servers.s3_server(folder / "s3"))
         settings = {"variables": variables, "storage_url": "s3://rasters"}
     rig = stack.enter_context(new_rig(folder, options.deployment, workers=2, **settings))
-    rig.note_writes()
     client = stack.enter_context(rig.client())
+    failed = not options.only_crowded and upload_passes(options, rig, client, folder / "tiles")
+    return crowded_pass(rig, client, folder / "crowd") or failed
+
+
+def upload_passes(options, rig, client, folder):
+    """Whether the violent pass or the calm one went wrong."""
+    tiles = Tiles(folder, options.size, options.tiles)
+    files, rng = sorted(tiles.fresh_folder().iterdir()), random.Random(options.seed)
+    offline = tilescore.score(files[0].parent, tiles.references, PROTOCOL, device="cpu")
+    rig.note_writes()
     client.create_benchmark("soak", tiles.references, PROTOCOL)
     kills, samples = Counter(), []
 
@@ -125,6 +134,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--deployment", choices=["production", "embedded"], default="production")
     parser.add_argument("--storage", choices=["folder", "s3"], default="folder")
+    parser.add_argument("--only-crowded", action="store_true")
     for name, default in {
         "tiles": 5000,
         "size": 128,
