@@ -7,7 +7,7 @@ inputs:
     description: The server's address.
     required: true
   token:
-    description: A `submit` token, or an `admin` token to promote.
+    description: A `submit` token, or to promote, a `release` token from a protected environment.
     required: true
   policy:
     description: The gate's policy, a YAML file.

@@ -1,7 +1,18 @@
-# A release gate for GitLab CI. Copy it into .gitlab-ci.yml, after the job that predicts.
-# Set TILESCORE_URL and a masked TILESCORE_TOKEN in the project's CI/CD variables.
-tilescore-gate:
+# A release gate for GitLab CI. Copy it into .gitlab-ci.yml, beside a job called `predict` that
+# keeps the predictions as artifacts. docs/ci.md says which variables to set, and how to protect them.
+
+# Leave this out if you have your own. It puts `predict` in every pipeline that has a gate.
+workflow:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_OPEN_MERGE_REQUESTS
+      when: never
+    - when: always
+
+.tilescore:
   image: python:3.12
+  needs: [predict]  # A job waits for no others, so add those that a release depends on.
   variables:
     TILESCORE_PACKAGE: git+https://HOST/OWNER/tilescore.git@TAG  # the release that your server runs
     BENCHMARK: mars
@@ -11,18 +22,33 @@ tilescore-gate:
     GATE_OPTIONS: ""  # --allow-no-baseline, in the pipeline of the first release only
   before_script:
     - pip install --quiet "$TILESCORE_PACKAGE"
-  script:
-    - run=$(tilescore submit "$PREDICTIONS" --benchmark "$BENCHMARK" --model "$MODEL" --version "$CI_COMMIT_SHORT_SHA" --id)
-    - current=$(tilescore alias current "$BENCHMARK" production)
-    - tilescore gate "$run" --policy "$POLICY" --junit gate.xml --markdown gate.md $GATE_OPTIONS
-    # Promoting takes an admin's token. Keep it in a protected variable, which other branches lack.
-    - |
-      if [ "${CI_COMMIT_BRANCH:-}" = "$CI_DEFAULT_BRANCH" ]; then
-        TILESCORE_TOKEN=$TILESCORE_PROMOTE_TOKEN tilescore promote "$run" production --expect-current "$current"
-      fi
   artifacts:
     when: always
     expose_as: gate
     paths: [gate.md]
     reports:
       junit: gate.xml
+
+tilescore-gate:
+  extends: .tilescore
+  stage: test
+  rules:
+    - if: $CI_COMMIT_BRANCH != $CI_DEFAULT_BRANCH
+  script:
+    - run=$(tilescore submit "$PREDICTIONS" --benchmark "$BENCHMARK" --model "$MODEL" --version "$CI_COMMIT_SHORT_SHA" --id)
+    - tilescore gate "$run" --policy "$POLICY" --junit gate.xml --markdown gate.md $GATE_OPTIONS
+
+# Any branch can edit these rules. What keeps the token from it is that the variable is protected.
+tilescore-release:
+  extends: .tilescore
+  stage: deploy
+  environment: production
+  resource_group: production
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  script:
+    - export TILESCORE_TOKEN="${TILESCORE_RELEASE_TOKEN:?is not set for this branch and environment}"
+    - run=$(tilescore submit "$PREDICTIONS" --benchmark "$BENCHMARK" --model "$MODEL" --version "$CI_COMMIT_SHORT_SHA" --id)
+    - current=$(tilescore alias current "$BENCHMARK" production)
+    - tilescore gate "$run" --policy "$POLICY" --junit gate.xml --markdown gate.md $GATE_OPTIONS
+    - tilescore promote "$run" production --expect-current "$current"

@@ -42,6 +42,12 @@ class AliasMoved(Conflict):
     code = "alias_moved"
 
 
+class GateNotPassed(Conflict):
+    """A run's latest verdict is not a pass, so it is promoted only by force."""
+
+    code = "gate_not_passed"
+
+
 class ServiceError(TilescoreError):
     """The service is unreachable, refusing or broken."""
 

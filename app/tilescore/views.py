@@ -9,7 +9,7 @@ from tilescore.results import MetricInfo, MetricSummary, Result, Suspicion
 from tilescore.verdicts import Interval, Verdict
 
 Item = TypeVar("Item")
-Scope = Literal["submit", "read", "admin"]
+Scope = Literal["submit", "release", "read", "admin"]
 RunStatus = Literal["open", "scoring", "done", "cancelled", "expired"]
 PerModel = Literal["best", "latest"]
 Format = Literal["csv", "json"]
@@ -57,6 +57,8 @@ class BenchmarkView(Result):
     protocol: dict[str, Any]
     """Resolved in full. If hidden, only admins get `reference_encoding` and metrics' `params`."""
     metrics: list[MetricInfo]
+    unavailable: str | None = None
+    """What this server lacks to score it, such as a plug-in. `metrics` is then empty."""
     hidden: bool
     """Whether only admins see its references and the results of single tiles."""
     public: bool
@@ -239,6 +241,10 @@ class AliasMove(Result):
     version: str | None
     by: str
     """The token's name."""
+    gate: int | None = None
+    """The id of the run's latest verdict at the time. Null if it had none."""
+    forced: bool = False
+    """Whether it was promoted although that verdict was not a pass."""
     at: datetime
 
 

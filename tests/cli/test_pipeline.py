@@ -16,6 +16,7 @@ import yaml
 from standardwebhooks import Webhook
 
 from tests.cli.test_cli import PROTOCOL, as_json, invoke, rows
+from tests.docs.manual import PAGES
 from tests.service import direct, servers
 from tests.service.releases import REFERENCES, USUAL, WOBBLE, files, receiving
 from tests.service.terrain import npy, unique, write
@@ -46,6 +47,10 @@ def submit(bench, version, errors):
     folder = write(Path(version), files(errors))
     model = ["--benchmark", bench, "--model", "m", "--version", version]
     return invoke("submit", folder, *model, "--id").stdout.strip()
+
+
+def token(scope):
+    return as_json("token", "create", "ci", "--scope", scope)["token"]
 
 
 def gate(run, *more, status):
@@ -100,6 +105,11 @@ def test_a_release_pipeline(embedded, bench, monkeypatch):
     invoke("export", "--benchmark", bench, "-o", "board.json")
     assert json.loads(Path("board.json").read_text()) == as_json("leaderboard", bench)
 
+    assert "--force" in invoke("promote", worse, "production", status=2).stderr
+    invoke("promote", worse, "production", "--force")
+    moves = rows(invoke("alias", "history", bench, "production").stdout)
+    assert [move[-1] for move in moves[-3:]] == ["forced", "passed", "passed"]
+
     monkeypatch.setenv("TILESCORE_TOKEN", "wrong")
     gate(better, status=4)
 
@@ -145,12 +155,14 @@ def action(**given):
 
 
 def test_the_action_promotes_a_good_model_and_blocks_a_bad_one(embedded, bench):
-    common = {"url": embedded.url, "token": embedded.token, "policy": "gate.yaml"}
+    common = {"url": embedded.url, "token": token("release"), "policy": "gate.yaml"}
     common |= {"benchmark": bench, "promote": "production"}
     first = {"model": "it's $HOME", "version": "1", "allow-no-baseline": "true"}
 
     passed = action(**common, **first, predictions=str(write(Path("new dir"), files(USUAL))))
-    failed = action(**common, run=(worse := submit(bench, "2", WORSE)))
+    with embedded.client(common["token"]) as client:
+        worse = client.submit(write(Path("2"), files(WORSE)), bench, model="m", version="2").id
+    failed = action(**common, run=worse)
 
     [alias] = as_json("alias", "list", bench)["items"]
     assert passed == (0, {"run": alias["run"], "verdict": "pass"})
@@ -206,25 +218,58 @@ def test_the_actions_script_passes_shellcheck():
     assert result.returncode == 0, result.stdout
 
 
+def release_first_version(bench):
+    gate(run := submit(bench, "1", USUAL), "--allow-no-baseline", status=0)
+    invoke("promote", run, "production")
+
+
+def gitlab_job(name):
+    recipe = yaml.safe_load((ROOT / "ci/gitlab.yml").read_text())
+    return recipe[recipe[name]["extends"]] | recipe[name]
+
+
+def run_gitlab_job(name, bench, errors, **variables):
+    job = gitlab_job(name)
+    write(Path(job["variables"]["PREDICTIONS"]), files(errors))
+    variables = job["variables"] | variables
+    variables |= {"BENCHMARK": bench, "CI_COMMIT_SHORT_SHA": "9f2c1e7"}
+    result = shell("\n".join(job["script"]), **variables, TILESCORE_TOKEN=token("submit"))
+    print(result.stdout, result.stderr)
+    return result.returncode
+
+
 @pytest.mark.parametrize("first_release", [True, False])
-def test_the_gitlab_recipe_promotes_on_the_default_branch(embedded, bench, first_release):
-    job = yaml.safe_load((ROOT / "ci/gitlab.yml").read_text())["tilescore-gate"]
+def test_the_gitlab_recipe_promotes_with_a_release_token(bench, first_release):
+    variables = {"TILESCORE_RELEASE_TOKEN": token("release")}
     if first_release:
-        job["variables"]["GATE_OPTIONS"] = "--allow-no-baseline"
+        variables["GATE_OPTIONS"] = "--allow-no-baseline"
     else:
-        invoke("promote", submit(bench, "1", USUAL), "production")
-    write(Path(job["variables"]["PREDICTIONS"]), files(USUAL - 1))
-    variables = job["variables"] | {
-        "BENCHMARK": bench,
-        "CI_COMMIT_SHORT_SHA": "9f2c1e7",
-        "CI_COMMIT_BRANCH": "main",
-        "CI_DEFAULT_BRANCH": "main",
-        "TILESCORE_TOKEN": as_json("token", "create", "ci", "--scope", "submit")["token"],
-        "TILESCORE_PROMOTE_TOKEN": embedded.token,
-    }
+        release_first_version(bench)
 
-    result = shell("\n".join(job["script"]), **variables)
+    assert run_gitlab_job("tilescore-release", bench, USUAL - 1, **variables) == 0
 
-    assert result.returncode == 0, result.stderr
     assert as_json("alias", "current", bench, "production")["version"] == "9f2c1e7"
-    assert Path(job["artifacts"]["reports"]["junit"]).is_file()
+    assert Path(gitlab_job("tilescore-release")["artifacts"]["reports"]["junit"]).is_file()
+
+
+def test_a_gitlab_branch_gates_and_cannot_promote(bench):
+    release_first_version(bench)
+
+    assert run_gitlab_job("tilescore-gate", bench, USUAL - 1) == 0
+    assert run_gitlab_job("tilescore-release", bench, USUAL - 1) != 0
+
+    assert as_json("alias", "current", bench, "production")["version"] == "1"
+
+
+def test_both_recipes_wait_for_predictions_and_keep_the_release_token_in_an_environment():
+    [workflow] = map(yaml.safe_load, PAGES["ci"].blocks("yaml"))
+    github = [workflow["jobs"][name] for name in ("gate", "release")]
+    gitlab = [gitlab_job(f"tilescore-{name}") for name in ("gate", "release")]
+
+    for branch, release in (github, gitlab):
+        assert "predict" in branch["needs"]
+        assert "predict" in release["needs"]
+        assert "RELEASE_TOKEN" not in str(branch)
+        assert "RELEASE_TOKEN" in str(release)
+        assert (branch.get("environment"), release["environment"]) == (None, "production")
+    assert [job["stage"] for job in gitlab] == ["test", "deploy"]

@@ -74,11 +74,11 @@ def test_many_quick_puts_each_reach_their_own_tile(client, tmp_path):
     assert found == pytest.approx({tile: offset for offset, tile in enumerate(tiles)})
 
 
-def test_the_same_code_resumes_after_a_crash(client, bench):
+def test_a_run_is_resumed_on_request_after_a_crash(client, bench):
     predicted = []
 
     def serve_model(crash_at=None):
-        with client.run(bench, model="m", version="1") as run:
+        with client.run(bench, model="m", version="1", resume=True) as run:
             for tile in run.missing():
                 if tile == crash_at:
                     raise MemoryError
@@ -95,13 +95,25 @@ def test_the_same_code_resumes_after_a_crash(client, bench):
     assert len(client.runs(bench)) == 1
 
 
+def test_retrained_weights_do_not_inherit_the_tiles_of_a_crashed_run(client, bench):
+    crashed = client.run(bench, model="m", version="1")
+    crashed.put("a", heights("a", 9))
+    crashed.flush()
+
+    with client.run(bench, model="m", version="1") as run:
+        for tile in run.missing():
+            run.put(tile, heights(tile, 1))
+
+    assert run.wait(PATIENCE).metrics["rmse"].value == 1
+
+
 def test_only_the_very_same_run_is_resumed(client, bench):
     first = client.run(bench, model="m", version="1")
+    same = {"model": "m", "version": "1", "resume": True}
 
-    assert client.run(f"{bench}@1", model="m", version="1").id == first.id
-    assert client.run(bench, model="m", version="2").id != first.id
-    assert client.run(bench, model="m", version="1", metadata={"seed": 1}).id != first.id
-    assert client.run(bench, model="m", version="1", resume=False).id != first.id
+    assert client.run(f"{bench}@1", **same).id == first.id
+    assert client.run(bench, **same | {"version": "2"}).id != first.id
+    assert client.run(bench, **same, metadata={"seed": 1}).id != first.id
 
 
 def test_put_takes_paths_lists_and_masked_arrays(client, bench, tmp_path):

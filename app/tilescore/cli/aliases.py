@@ -15,10 +15,19 @@ from tilescore.cli.terminal import print_result, say
     metavar="RUN|none",
     help="Refuse unless the alias now means this run. `none`: unless it is new.",
 )
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Promote although the run's latest gate did not pass. The history records that.",
+)
 @options.as_json
-def promote(run_id: str, alias: str, expect_current: str | None, as_json: bool) -> None:
+def promote(
+    run_id: str, alias: str, expect_current: str | None, force: bool, as_json: bool
+) -> None:
     """Point an alias, such as production, at a run."""
-    moved = options.connect().get_run(run_id).promote(alias, expect_current=expect_current)
+    moved = (
+        options.connect().get_run(run_id).promote(alias, expect_current=expect_current, force=force)
+    )
     sentence = f"{alias} is run {moved.run}: {moved.model} {moved.version} on {moved.benchmark}."
     print_result(moved, as_json, sentence)
 
@@ -72,6 +81,7 @@ def history(benchmark: str, alias: str, as_json: bool) -> None:
             "model": lambda m: m.model,
             "version": lambda m: m.version,
             "by": lambda m: m.by,
+            "gate": lambda m: "forced" if m.forced else "passed" if m.gate else None,
         },
     )
 

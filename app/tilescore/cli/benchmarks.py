@@ -82,8 +82,11 @@ def create(
 @options.as_json
 def list_benchmarks(as_json: bool) -> None:
     """List the published revisions, newest first."""
+    benchmarks = options.connect().benchmarks()
+    for unavailable in filter(None, (benchmark.unavailable for benchmark in benchmarks)):
+        say(unavailable)
     print_list(
-        options.connect().benchmarks(),
+        benchmarks,
         as_json,
         {
             "benchmark": lambda b: b.id,

@@ -22,8 +22,9 @@ def token() -> None:
 @click.option(
     "--scope",
     required=True,
-    type=click.Choice(["submit", "read", "admin"]),
-    help="submit: upload runs and read their results. read: read everything. admin: do anything.",
+    type=click.Choice(["submit", "release", "read", "admin"]),
+    help="submit: upload, read and gate its own runs. release: promote them too. "
+    "read: read everything. admin: do anything.",
 )
 @options.as_json
 def create(name: str, scope: "Scope", as_json: bool) -> None:

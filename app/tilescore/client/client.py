@@ -72,10 +72,12 @@ class Client(Standings, Administration):
         version: str | int,
         metadata: Mapping[str, Any] | None = None,
         encoding: Mapping[str, Any] | None = None,
-        resume: bool = True,
+        resume: bool = False,
     ) -> Run:
-        """Open a run, or `resume` this token's open one that has the same arguments.
+        """Open a run.
 
+        With `resume`, this token's open run that has the same arguments is returned, if there is
+        one. Its tiles are kept, so ask for that only if the same weights predict the rest.
         `encoding` says what its predictions' stored values mean, as in `{"range": [-1, 1]}`.
         """
         new = {
@@ -115,7 +117,6 @@ class Client(Standings, Administration):
                 version=version,
                 metadata=metadata,
                 encoding=encoding,
-                resume=False,
             )
             try:
                 wanted = run.missing()

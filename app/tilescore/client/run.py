@@ -30,7 +30,7 @@ class Run:
     """One model version's predictions on one benchmark.
 
     As a context manager it finishes the run when the block ends. After an exception the run
-    stays open, so that the same code resumes it.
+    stays open, and `Client.run` returns it again with `resume=True`.
     """
 
     def __init__(self, connection: Connection, run_id: str) -> None:
@@ -226,13 +226,16 @@ class Run:
         """The stored verdicts on this run, newest first."""
         return self._connection.items(Page[GateView], self._route("gates"))
 
-    def promote(self, alias: str, *, expect_current: str | None = None) -> AliasView:
+    def promote(
+        self, alias: str, *, expect_current: str | None = None, force: bool = False
+    ) -> AliasView:
         """Point an alias at this run. Raises `AliasMoved` unless it is now at `expect_current`.
 
-        That is a run's id, or "none" for a new alias. It takes an `admin` token.
+        That is a run's id, or "none" for a new alias. Raises `GateNotPassed` if the run's latest
+        gate did not pass, unless `force`. It takes a `release` or `admin` token.
         """
         path = route("benchmarks", self.view().benchmark, "aliases", alias)
-        new = {"run": self.id, "expect_current": expect_current}
+        new = {"run": self.id, "expect_current": expect_current, "force": force}
         return self._connection.call(AliasView, "PUT", path, json=new, repeatable=False)
 
     def _route(self, *segments: str) -> str:

@@ -4,27 +4,51 @@ On a hidden benchmark nearly any detail gives the reference away: the `bias` of 
 prediction is that pixel's height, and a tile's coverage or failure tells where it has holes. So the
 reduced forms below are built up from what is allowed, and a field that is added to a result later
 stays withheld.
+
+Errors follow the same rule. Even a refusal with no text is an answer that can be searched with, so
+a request is checked only against `settings` and `reference`, which hold nothing secret. Code that
+needs more runs in a worker, at the cost of a run, or under `concealed`, from which no text leaves.
 """
 
+import json
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
-from tilescore.errors import GridMismatch
+from tilescore.errors import InvalidInput
 from tilescore.problems import Forbidden
+from tilescore.rasters import Header
 from tilescore.results import MetricInfo, MetricSummary, Summary
+from tilescore.scoring.protocol import Protocol
 from tilescore.scoring.statistics.frame import LEAST_HIDDEN_TILES
-from tilescore.service.tables import Benchmark
+from tilescore.service.tables import Benchmark, Run
 from tilescore.service.tokens.access import Caller
 from tilescore.verdicts import Check, Comparison, MetricChange, Verdict
 
+log = logging.getLogger(__name__)
+
 UNRANKED = (
-    "It has missing or failed tiles, too little coverage, or files that seem to be misread. "
-    "An admin can see which."
+    "It has missing or failed tiles, too little coverage, or files that seem to be misread or do "
+    "not fit their references. An admin can see which."
 )
 TILE_FACTS = {"pixel_size", "sun"}
 """What a model needs of a tile's metadata. A scene or a tag may say where to find the reference."""
 
+_SETTINGS = {
+    *("extends", "kind", "align", "align_over", "resample", "coregister", "encoding"),
+    *("pixel_size", "sun", "crop", "modcrop", "crop_border", "depth_scale", "min_depth"),
+    *("max_depth", "data_range", "luma", "quantize", "labels", "threshold", "classes"),
+    *("ignore_label", "min_coverage", "aggregate", "rank_by"),
+}
+"""Of a protocol. The references' encoding lists their values."""
+_METRIC_SETTINGS = {"metric", "name", "aggregate", "reduction", "weight", "slope", "inputs"}
+"""Of its metrics. Their options can hold a model fitted to the references."""
+_COMPARISON_FACTS = {
+    *("run", "baseline", "benchmark", "slice", "confidence", "tiles", "independent_unit")
+}
+_VERDICT_FACTS = ("status", "message", "run", "benchmark", "policy", "baselines")
 
 _VALUES_ONLY = "a hidden benchmark shows only values"
 _OUTCOMES = {
@@ -51,17 +75,50 @@ def require_details(caller: Caller, benchmark: Benchmark) -> None:
 
 
 @contextmanager
-def guarding_place(caller: Caller, benchmark: Benchmark, subject: str) -> Iterator[None]:
-    """Keep a refusal in the block from telling such a caller where a reference lies."""
+def concealed(withheld: bool, sentence: str) -> Iterator[None]:
+    """Replace the text and the code of any refusal in a block that has secrets, and log them."""
     try:
         yield
-    except GridMismatch:
-        if not is_withheld(caller, benchmark):
+    except InvalidInput as error:
+        if not withheld:
             raise
-        raise GridMismatch(
-            f"{subject} is georeferenced to other ground, or another datum, than its reference. "
-            "Reproject it onto the grid of the benchmark's inputs, or ask an admin."
-        ) from None
+        log.info("Withheld the reason for a refusal: %s", error)
+        raise InvalidInput(f"{sentence} The server's log has the reason, for an admin.") from None
+
+
+def reference(shape: tuple[int, int, int]) -> Header:
+    """What stands for a hidden reference in checks: its shape, in a type that needs no range."""
+    return Header(shape=shape, dtype="uint8", format="")
+
+
+def settings(run: Run) -> Protocol:
+    """What stands for a hidden protocol in checks, with the run's own encoding."""
+    return _settings(run.benchmark.protocol, run.encoding)
+
+
+@lru_cache(maxsize=64)
+def _settings(whole: str, encoding: str) -> Protocol:
+    shown = Protocol.model_validate(_reduced_protocol(json.loads(whole), params={}))
+    return shown.with_encoding(json.loads(encoding))
+
+
+def protocol(caller: Caller, benchmark: Benchmark) -> dict[str, Any]:
+    """A benchmark's protocol as the caller may see it."""
+    whole: dict[str, Any] = json.loads(benchmark.protocol)
+    return _reduced_protocol(whole, params=None) if is_withheld(caller, benchmark) else whole
+
+
+def _reduced_protocol(whole: dict[str, Any], params: dict[str, Any] | None) -> dict[str, Any]:
+    metrics = [
+        {key: value for key, value in spec.items() if key in _METRIC_SETTINGS} | {"params": params}
+        for spec in whole["metrics"]
+    ]
+    return {key: value for key, value in whole.items() if key in _SETTINGS} | {"metrics": metrics}
+
+
+def unranked(caller: Caller, benchmark: Benchmark, reason: str) -> str:
+    """Why a run that is done has no rank, as the caller may see it."""
+    return UNRANKED if is_withheld(caller, benchmark) else reason
 
 
 def summary(caller: Caller, benchmark: Benchmark, whole: Summary) -> dict[str, Any]:
@@ -72,15 +129,15 @@ def summary(caller: Caller, benchmark: Benchmark, whole: Summary) -> dict[str, A
     return {"unranked": UNRANKED} if whole.unranked else {"metrics": values}
 
 
-def protocol(caller: Caller, benchmark: Benchmark, whole: dict[str, Any]) -> dict[str, Any]:
-    """A protocol as the caller may see it.
-
-    Options can hold a model fitted to the references, and their encoding lists their values.
-    """
-    if not is_withheld(caller, benchmark):
-        return whole
-    shown = {key: value for key, value in whole.items() if key != "reference_encoding"}
-    return shown | {"metrics": [{**metric, "params": None} for metric in whole["metrics"]]}
+def announced(benchmark: Benchmark, whole: Verdict) -> dict[str, Any]:
+    """What a webhook gets of a verdict. If hidden, even a check's name may give a tag away."""
+    checks, warnings = ([], []) if benchmark.hidden else (whole.checks, whole.warnings)
+    return {
+        "status": whole.status,
+        "baselines": whole.baselines,
+        "checks": [check.model_dump(include={"name", "status", "message"}) for check in checks],
+        "warnings": warnings,
+    }
 
 
 def shows_whole_entries(caller: Caller, benchmark: Benchmark) -> bool:
@@ -111,8 +168,7 @@ def comparison(
         ours, theirs = ((slice_metric(each) if whole.slice else each).value for each in both)
         if isinstance(own.best, str) and ours is not None and theirs is not None:
             change.value, change.baseline_value, change.change = ours, theirs, ours - theirs
-    facts = whole.model_dump(exclude={"metrics", "warnings"})
-    return Comparison(**facts, metrics=metrics, warnings=[])
+    return Comparison(**whole.model_dump(include=_COMPARISON_FACTS), metrics=metrics, warnings=[])
 
 
 def verdict(whole: Verdict, metrics: Mapping[str, MetricInfo]) -> Verdict:
@@ -129,4 +185,4 @@ def verdict(whole: Verdict, metrics: Mapping[str, MetricInfo]) -> Verdict:
         elif own.value is not None:
             check.message = _OUTCOMES.get(own.status, own.message)
         checks.append(check)
-    return whole.model_copy(update={"checks": checks, "warnings": []})
+    return Verdict(**{fact: getattr(whole, fact) for fact in _VERDICT_FACTS}, checks=checks)

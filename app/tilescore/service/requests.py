@@ -92,6 +92,8 @@ class NewPromotion(Request):
     run: Label
     expect_current: Label | None = None
     """Refuse unless the alias now means this run. `none` expects that there is no such alias."""
+    force: bool = False
+    """Promote although the run's latest gate did not pass. The alias's history records that."""
 
 
 class NewWebhook(Request):

@@ -2,18 +2,21 @@
 
 import logging
 
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from tilescore.errors import InvalidInput, InvalidProtocol
-from tilescore.problems import AliasMoved, Conflict
+from tilescore.errors import InvalidInput
+from tilescore.problems import AliasMoved, Conflict, GateNotPassed
+from tilescore.service import disclosure
 from tilescore.service.aliases import queries
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons import scores
 from tilescore.service.context import Service
+from tilescore.service.gates import verdicts
 from tilescore.service.requests import NewPromotion
 from tilescore.service.runs import queries as runs
 from tilescore.service.runs import rescoring
-from tilescore.service.tables import Benchmark, Promotion
+from tilescore.service.tables import Benchmark, Promotion, Run, Token
 from tilescore.service.tokens.access import Caller
 from tilescore.views import AliasView
 
@@ -26,7 +29,7 @@ def promote(
     service: Service, caller: Caller, label: str, alias: str, new: NewPromotion
 ) -> AliasView:
     """Point an alias at a ranked run of the newest revision, if it is where the caller expects."""
-    caller.require()
+    caller.require("release")
     if not queries.NAME.fullmatch(alias) or queries.RUN_ID.fullmatch(alias):
         raise InvalidInput(
             f"{alias[:100]!r} cannot be an alias. Use up to 100 letters, digits, `.`, `_` and `-`, "
@@ -35,10 +38,13 @@ def promote(
     with service.database.write() as session:
         name = benchmarks.find(session, label).name
         benchmarks.revisions(session, name)
-        run = runs.find(session, new.run)
+        run = runs.find(session, new.run, lock=True)  # A gate stores its verdict under this lock.
+        runs.require_own(caller, run)
         if run.benchmark.name != name:
             raise InvalidInput(f"Run {run.id} is on {run.benchmark.name}, not on {name}.")
         if obstacle := scores.why_unranked(run):
+            if obstacle == run.unranked:
+                obstacle = disclosure.unranked(caller, run.benchmark, obstacle)
             raise Conflict(f"Only a ranked run can be promoted, and {run.id} is not. {obstacle}")
         newest = benchmarks.find(session, name)
         if run.benchmark_id != newest.id:
@@ -51,6 +57,7 @@ def promote(
         if new.expect_current is not None:
             _check_expected(session, newest, alias, promotion, new.expect_current)
         if promotion is None or promotion.run_id != run.id:
+            gate_id, forced = _check_gate(session, run, new.force)
             promotion = Promotion(
                 benchmark=name,
                 alias=alias,
@@ -59,9 +66,11 @@ def promote(
                 version=run.version,
                 submitted_at=run.submitted_at,
                 token_id=caller.token_id,
+                gate_id=gate_id,
+                forced=forced,
             )
             session.add(promotion)
-            log.info("Promoted a run", extra={"run": run.id, "alias": alias})
+            log.info("Promoted a run", extra={"run": run.id, "alias": alias, "forced": forced})
         return queries.view(session, promotion, newest)
 
 
@@ -80,7 +89,7 @@ def follow(service: Service, session: Session, newest: Benchmark) -> None:
     for promotion in queries.current(session, newest.name).values():
         try:
             _follow(service, session, promotion, newest)
-        except InvalidProtocol as error:
+        except InvalidInput as error:
             # The alias then has no run on this revision, which its gates say.
             log.warning("The encoding of %s no longer fits: %s", promotion.alias, error)
 
@@ -90,9 +99,24 @@ def _follow(service: Service, session: Session, promotion: Promotion, newest: Be
     if run.benchmark_id != newest.id or scores.outdated(run.metric_versions, newest):
         # The first scoring has every tile, and a later one only those of its revision.
         first = queries.scorings(session, promotion)[0]
-        rescoring.rescore_on(
-            service, session, Caller(promotion.token_id, "admin"), first.id, newest
+        # An admin publishes, so this spends no quota of the `release` token that promoted.
+        admin = session.scalar(select(func.min(Token.id)).where(Token.scope == "admin"))
+        rescoring.rescore_on(service, session, Caller(admin, "admin"), first.id, newest)
+
+
+def _check_gate(session: Session, run: Run, force: bool) -> tuple[int | None, bool]:
+    """The id of the verdict that a promotion rests on, if any, and whether it overrides that."""
+    if (decision := verdicts.deciding(session, run)) is None:
+        return None, False
+    gate, passed = decision
+    if not (passed or force):
+        other = f" on run {gate.run_id}, which has the same predictions," * (gate.run_id != run.id)
+        raise GateNotPassed(
+            f"Run {run.id} was not promoted, because its latest gate{other} did not pass "
+            f"(verdict {gate.id}). To release it all the same, pass --force (`force`), which the "
+            "alias's history records."
         )
+    return gate.id, not passed
 
 
 def _check_expected(

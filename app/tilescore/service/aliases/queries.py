@@ -3,7 +3,7 @@
 A promotion names a submission: a run together with all its rescorings, which keep its model,
 version and `submitted_at`. So rescoring moves nothing, and the alias has a run on each revision
 that those predictions were scored on. A rescoring with another encoding is not among them, or a
-run's owner could change what an admin promoted.
+run's owner could change what was promoted.
 """
 
 import re
@@ -107,7 +107,9 @@ def listing(service: Service, caller: Caller, label: str, paging: Paging) -> Pag
     caller.require("submit", "read")
     with service.database.read() as session:
         benchmark = benchmarks.find(session, label)
-        rows, cursor = paging.cut([*current(session, benchmark.name).values()][paging.start :])
+        standing = [*current(session, benchmark.name).values()]
+        first = paging.first_row([(promotion.alias,) for promotion in standing], str)
+        rows, cursor = paging.cut(standing[first:], lambda promotion: (promotion.alias,))
         return Page[AliasView](items=[view(session, own, benchmark) for own in rows], next=cursor)
 
 
@@ -118,14 +120,22 @@ def history(
     caller.require("submit", "read")
     with service.database.read() as session:
         name = benchmarks.find(session, label).name
-        query = select(Promotion, Token.name).join(Token).order_by(Promotion.id.desc())
+        query = select(Promotion, Token.name).join(Token)
         query = query.where(Promotion.benchmark == name, Promotion.alias == alias)
-        if not (found := session.execute(query.offset(paging.start).limit(paging.limit + 1)).all()):
+        if not (found := session.execute(paging.query(query, Promotion.id, descending=True)).all()):
             find(session, name, alias)
-    rows, cursor = paging.cut(found)
+    rows, cursor = paging.cut(found, lambda row: (row.Promotion.id,))
     moves = [
-        AliasMove(run=own.run_id, model=own.model, version=own.version, by=by, at=own.created_at)
-        for own, by in rows
+        AliasMove(
+            run=move.run_id,
+            model=move.model,
+            version=move.version,
+            by=by,
+            gate=move.gate_id,
+            forced=move.forced,
+            at=move.created_at,
+        )
+        for move, by in rows
     ]
     return Page[AliasMove](items=moves, next=cursor)
 

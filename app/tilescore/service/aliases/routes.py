@@ -5,7 +5,14 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 
 from tilescore.service.aliases import moves, queries
-from tilescore.service.http.dependencies import ADMIN, BenchmarkName, Calling, Paged, Served
+from tilescore.service.http.dependencies import (
+    ADMIN,
+    RELEASE,
+    BenchmarkName,
+    Calling,
+    Paged,
+    Served,
+)
 from tilescore.service.requests import NewPromotion
 from tilescore.views import AliasMove, AliasView, Page
 
@@ -14,11 +21,14 @@ router = APIRouter(prefix="/benchmarks/{benchmark}/aliases", tags=["Releasing"])
 Alias = Annotated[str, Path(description="A name such as `production`.")]
 
 
-@router.put("/{alias}", dependencies=[ADMIN])
+@router.put("/{alias}", dependencies=[RELEASE])
 def promote_run(
     service: Served, caller: Calling, benchmark: BenchmarkName, alias: Alias, new: NewPromotion
 ) -> AliasView:
-    """Points the alias at a ranked run. Needs an `admin` token."""
+    """Points the alias at a ranked run. Needs a `release` token, whose run it must be.
+
+    If the run's latest gate did not pass, a 409 with the code `gate_not_passed`, unless `force`.
+    """
     return moves.promote(service, caller, benchmark, alias, new)
 
 

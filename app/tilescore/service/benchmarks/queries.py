@@ -1,11 +1,10 @@
 """Reading benchmarks and their tiles."""
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, select
@@ -15,9 +14,9 @@ from tilescore.errors import UnknownMetric, listed, suggestion
 from tilescore.evaluate.metadata import TileMetadata
 from tilescore.problems import NotFound, UnknownTile
 from tilescore.results import MetricInfo
-from tilescore.scoring.protocol import Protocol
-from tilescore.scoring.suite import Suite, suite_for
 from tilescore.service import disclosure
+from tilescore.service.benchmarks.suites import suite_of as suite_of
+from tilescore.service.benchmarks.suites import why_unavailable
 from tilescore.service.context import Service
 from tilescore.service.paging import Paging
 from tilescore.service.tables import Benchmark, Tile, TileLayer
@@ -94,16 +93,6 @@ def revisions(session: Session, name: str) -> Sequence[Benchmark]:
     return session.scalars(locked).all()
 
 
-def suite_of(benchmark: Benchmark, encoding: str = "{}") -> Suite:
-    """The metrics of the benchmark's protocol. To read a run's predictions, give its `encoding`."""
-    return _suite(benchmark.protocol, encoding)
-
-
-@lru_cache(maxsize=256)
-def _suite(protocol: str, encoding: str) -> Suite:
-    return suite_for(Protocol.model_validate_json(protocol).with_encoding(json.loads(encoding)))
-
-
 def metric(benchmark: Benchmark, name: str) -> MetricInfo:
     """One of the benchmark's metrics."""
     if name not in (metrics := suite_of(benchmark).metrics):
@@ -164,6 +153,8 @@ def unknown_tiles(session: Session, benchmark: Benchmark, names: list[str]) -> U
 def view(caller: Caller, benchmark: Benchmark) -> BenchmarkView:
     """What the caller sees of a benchmark."""
     withheld = disclosure.is_withheld(caller, benchmark)
+    unavailable = why_unavailable(benchmark)
+    suite = None if unavailable else suite_of(benchmark)
     return BenchmarkView(
         id=benchmark.label,
         name=benchmark.name,
@@ -171,9 +162,10 @@ def view(caller: Caller, benchmark: Benchmark) -> BenchmarkView:
         tiles=benchmark.tile_count,
         layers=benchmark.inputs if withheld else benchmark.layers,
         inputs=benchmark.inputs,
-        metric_layers=[] if withheld else sorted(suite_of(benchmark).layers),
-        protocol=disclosure.protocol(caller, benchmark, json.loads(benchmark.protocol)),
-        metrics=list(suite_of(benchmark).metrics.values()),
+        metric_layers=sorted(suite.layers) if suite and not withheld else [],
+        protocol=disclosure.protocol(caller, benchmark),
+        metrics=list(suite.metrics.values()) if suite else [],
+        unavailable=unavailable,
         hidden=benchmark.hidden,
         public=benchmark.public,
         published_at=benchmark.published_at,
@@ -184,10 +176,10 @@ def listing(service: Service, caller: Caller, paging: Paging) -> Page[BenchmarkV
     """Every published revision, newest first."""
     caller.require("submit", "read")
     query = select(Benchmark).where(_PUBLISHED)
-    query = query.order_by(Benchmark.published_at.desc(), Benchmark.id)
+    query = paging.query(query, Benchmark.published_at, Benchmark.id, descending=True)
     with service.database.read() as session:
-        rows = session.scalars(query.offset(paging.start).limit(paging.limit + 1)).all()
-    benchmarks, cursor = paging.cut(rows)
+        rows = session.scalars(query).all()
+    benchmarks, cursor = paging.cut(rows, lambda row: (row.published_at, row.id))
     return Page[BenchmarkView](items=[view(caller, found) for found in benchmarks], next=cursor)
 
 
@@ -196,7 +188,7 @@ def tile_listing(service: Service, caller: Caller, label: str, paging: Paging) -
     caller.require("submit", "read")
     with service.database.read() as session:
         benchmark = find(session, label)
-        on_page = Tile.position.between(paging.start, paging.start + paging.limit)
+        on_page = Tile.position.between(paging.position, paging.position + paging.limit)
         rows = load_tiles(session, Tile.benchmark_id == benchmark.id, on_page)
     tiles, cursor = paging.cut(rows)
     return Page[TileView](items=[_tile_view(caller, benchmark, t) for t in tiles], next=cursor)

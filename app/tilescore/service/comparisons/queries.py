@@ -99,7 +99,7 @@ def slices(
     name = frame.metric(metric or frame.suite.protocol.rank_by).name
     if not (values := frame.values_of(tag)):
         raise InvalidInput(frame.select({tag: ""}).empty)
-    on_page, cursor = paging.cut(values[paging.start :])
+    on_page, cursor = paging.cut(values[paging.position :])
     columns, items = scores.scored(service, run).columns, []
     for value in on_page:
         result, summary = statistics.on_slice(frame, columns, name, {tag: value})

@@ -13,6 +13,7 @@ from tilescore.scoring import statistics
 from tilescore.scoring.statistics import Estimate, Frame, Ledger, ScoredRun
 from tilescore.scoring.version import differing, split_versions, versions_of
 from tilescore.service.benchmarks import queries as benchmarks
+from tilescore.service.benchmarks.suites import why_unavailable
 from tilescore.service.context import Service
 from tilescore.service.database import Database, chunks
 from tilescore.service.runs import queries as runs
@@ -78,6 +79,8 @@ def store(session: Session, packed: Packed) -> None:
 
 def outdated(versions: Mapping[str, int], benchmark: Benchmark) -> str | None:
     """Why a run with those versions cannot stand beside today's runs."""
+    if unavailable := why_unavailable(benchmark):
+        return unavailable
     suite = benchmarks.suite_of(benchmark)
     if changed := differing(versions, versions_of(suite), suite.metrics):
         return (

@@ -3,7 +3,8 @@
 import logging
 from hashlib import sha256
 
-from sqlalchemy import select
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
 
 from tilescore.scoring import statistics
 from tilescore.service import disclosure, upgrading
@@ -13,7 +14,7 @@ from tilescore.service.context import Service
 from tilescore.service.paging import Paging
 from tilescore.service.runs import lifecycle, pending, quotas
 from tilescore.service.runs import queries as runs
-from tilescore.service.tables import Gate, Run
+from tilescore.service.tables import Benchmark, Gate, Run, now
 from tilescore.service.tokens.access import Caller
 from tilescore.service.webhooks import events
 from tilescore.verdicts import NotComparable, Policy, Verdict
@@ -86,18 +87,41 @@ def gate(
             session.flush()
             events.gate_decided(session, run, _view(stored, withheld=False))
             log.info("A gate decided", extra={"run": run.id, "status": verdict.status})
+        else:
+            stored.repeated_at = now()
     return _view(stored, withheld)
 
 
 def listing(service: Service, caller: Caller, run: Run, paging: Paging) -> Page[GateView]:
     """The verdicts on a run that is `visible` to the caller, newest first."""
-    query = select(Gate).where(Gate.run_id == run.id).order_by(Gate.id.desc())
+    query = select(Gate).where(Gate.run_id == run.id)
     if withheld := disclosure.is_withheld(caller, run.benchmark):
         query = query.where(Gate.reduced.is_not(None))
     with service.database.read() as session:
-        rows = session.scalars(query.offset(paging.start).limit(paging.limit + 1)).all()
-    gates, cursor = paging.cut(rows)
+        rows = session.scalars(paging.query(query, Gate.id, descending=True)).all()
+    gates, cursor = paging.cut(rows, lambda row: (row.id,))
     return Page[GateView](items=[_view(own, withheld) for own in gates], next=cursor)
+
+
+def deciding(session: Session, run: Run) -> tuple[Gate, bool] | None:
+    """The verdict that decides whether a run may be promoted, and whether it is a pass.
+
+    That is the run's latest. Without one, a failure of the same predictions in any other scoring
+    stands, or rescoring would get round it. A pass there says nothing of this run.
+    """
+    revisions = select(Benchmark.id).where(Benchmark.name == run.benchmark.name)
+    same_predictions = (
+        Run.benchmark_id.in_(revisions),
+        Run.submitted_at == run.submitted_at,
+        Run.model == run.model,
+        Run.version == run.version,
+    )
+    order = Gate.run_id == run.id, func.coalesce(Gate.repeated_at, Gate.created_at), Gate.id
+    query = select(Gate).join(Run).where(*same_predictions).order_by(*(c.desc() for c in order))
+    if (latest := session.scalar(query.limit(1))) is None:
+        return None
+    passed = Verdict.model_validate_json(latest.verdict).status == "pass"
+    return None if passed and latest.run_id != run.id else (latest, passed)
 
 
 def _submission(run: Run) -> tuple[object, ...]:

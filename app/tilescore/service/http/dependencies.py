@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 from starlette.concurrency import run_in_threadpool
 
 from tilescore.service.context import Service
-from tilescore.service.paging import Paging
+from tilescore.service.paging import CURSOR_PATTERN, Paging
 from tilescore.service.tokens.access import Caller
 from tilescore.verdicts import parse_slice
 from tilescore.views import Scope
@@ -36,10 +36,10 @@ async def _caller(request: Request) -> Caller:
 async def _paging(
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE, description="Items on a page.")] = 100,
     cursor: Annotated[
-        str, Query(pattern=r"^[0-9]{1,9}$", description="The previous page's `next`.")
+        str, Query(pattern=CURSOR_PATTERN, description="The previous page's `next`.")
     ] = "0",
 ) -> Paging:
-    return Paging(int(cursor), limit)
+    return Paging.of(cursor, limit)
 
 
 async def _slice(
@@ -74,6 +74,7 @@ def _needs(*scopes: Scope) -> Any:
 
 ADMIN = _needs()
 SUBMIT = _needs("submit")
+RELEASE = _needs("release")
 READ = _needs("read")
 
 

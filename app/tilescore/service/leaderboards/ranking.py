@@ -1,7 +1,8 @@
 """Choosing each model version's run, and ranking them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from pydantic_core import from_json
 from sqlalchemy import Text, cast, select
@@ -19,7 +20,7 @@ from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons import scores
 from tilescore.service.context import Service
 from tilescore.service.database import chunks
-from tilescore.service.paging import Paging
+from tilescore.service.paging import Key, Paging
 from tilescore.service.runs.queries import BY_SUBMISSION
 from tilescore.service.tables import Benchmark, Run
 from tilescore.service.tokens.access import Caller
@@ -30,8 +31,8 @@ from tilescore.views import Entry, Leaderboard, PerModel
 class _Row:
     run_id: str
     model: str
-    age: int
-    """Its place among the revision's runs, by when their predictions were submitted."""
+    age: tuple[datetime, str]
+    """Orders the rows by when their predictions were submitted."""
     badness: float | None
     reason: str | None
     has_scores: bool
@@ -40,6 +41,11 @@ class _Row:
     rank: int | None = None
     group: int | None = None
     estimate: Estimate | None = None
+
+    def order(self) -> tuple[bool, float, datetime, str]:
+        """Its sort key on a leaderboard."""
+        unranked = self.reason is not None
+        return unranked, 0.0 if unranked else self.badness or 0.0, *self.age
 
 
 def leaderboard(
@@ -58,12 +64,28 @@ def leaderboard(
     """
     board = _Board(service, caller, label, sort, dict(tags or {}), metrics)
     rows = _rank(_one_per_model(board.rows, per_model) if per_model else board.rows)
+    first, key = (_by_run if board.withheld else _by_order)(rows, paging)
     # A group depends on every entry above it, and on none below.
-    above = board.estimated(rows[: paging.start + paging.limit])
+    above = board.estimated(rows[: first + paging.limit])
     groups = statistics.groups(row.estimate for row in above if row.estimate)
     for row, group in zip(above, groups, strict=True):
         row.group = group
-    return board.page(*paging.cut(rows[paging.start :]))
+    return board.page(*paging.cut(rows[first:], key))
+
+
+def _by_order(rows: list[_Row], paging: Paging) -> tuple[int, Callable[[_Row], Key]]:
+    """Where the page starts, and what makes the next cursor."""
+    return paging.first_row([row.order() for row in rows], bool, float, datetime, str), _Row.order
+
+
+def _by_run(rows: list[_Row], paging: Paging) -> tuple[int, Callable[[_Row], Key]]:
+    """The same where a cursor must neither show a `distance`, nor be able to search for one.
+
+    It names the next row's run, and its place in case that run has gone.
+    """
+    places = {row.run_id: place for place, row in enumerate(rows)}
+    run_id, place = paging.key(str, int) or ("", paging.start)
+    return places.get(run_id, int(place)), lambda row: (row.run_id, places[row.run_id])
 
 
 def history(
@@ -82,7 +104,8 @@ def history(
     if model is not None and not rows:
         remedy = suggestion(model, {row.model: None for row in board.rows})
         raise NotFound(f"{board.benchmark.label} has no finished run of {model}. {remedy}")
-    on_page, cursor = paging.cut(rows[paging.start :])
+    first = paging.first_row([row.age for row in rows], datetime, str)
+    on_page, cursor = paging.cut(rows[first:], lambda row: row.age)
     board.estimated(on_page)
     return board.page(on_page, cursor)
 
@@ -195,17 +218,20 @@ def _choose(session: Session, benchmark: Benchmark, sort: str) -> list[_Row]:
     """Each version's latest ranked run, or else its latest with today's versions, or of all."""
     versions = cast(Run.metric_versions, Text)
     query = (
-        select(Run.id, Run.model, Run.version, Run.unranked, Run.badness, versions)
+        select(
+            Run.id, Run.model, Run.version, Run.submitted_at, Run.unranked, Run.badness, versions
+        )
         .where(Run.benchmark_id == benchmark.id, Run.status == "done")
         .order_by(*BY_SUBMISSION, Run.created_at, Run.id)
     )
     outdated: dict[str, str | None] = {}
     chosen: dict[tuple[str, str], _Row] = {}
-    runs = enumerate(session.connection().execute(query))
-    for age, (run_id, model, version, unranked, badness, scored_by) in runs:
+    runs = session.connection().execute(query)
+    for run_id, model, version, submitted_at, unranked, badness, scored_by in runs:
         if scored_by not in outdated:
             outdated[scored_by] = scores.outdated(from_json(scored_by), benchmark)
         reason, key = outdated[scored_by] or unranked, (badness or {}).get(sort)
+        age = submitted_at, run_id
         row = _Row(run_id, model, age, key, reason, reason is None, outdated[scored_by])
         earlier = chosen.get((model, version), row)
         if (row.has_scores, not row.outdated) >= (earlier.has_scores, not earlier.outdated):
@@ -216,7 +242,7 @@ def _choose(session: Session, benchmark: Benchmark, sort: str) -> list[_Row]:
 def _one_per_model(rows: list[_Row], which: PerModel) -> list[_Row]:
     """Each model's best or latest ranked version, or else its latest."""
 
-    def preference(row: _Row) -> tuple[bool, float, int]:
+    def preference(row: _Row) -> tuple[bool, float, tuple[datetime, str]]:
         ranked = row.reason is None
         return ranked, -(row.badness or 0.0) if ranked and which == "best" else 0.0, row.age
 
@@ -225,8 +251,9 @@ def _one_per_model(rows: list[_Row], which: PerModel) -> list[_Row]:
 
 
 def _rank(rows: list[_Row]) -> list[_Row]:
-    ranked = sorted((row for row in rows if row.reason is None), key=lambda row: row.badness or 0.0)
+    rows = sorted(rows, key=_Row.order)
     first_places: dict[float | None, int] = {}
-    for place, row in enumerate(ranked, start=1):
-        row.rank = first_places.setdefault(row.badness, place)
-    return ranked + [row for row in rows if row.reason is not None]
+    for place, row in enumerate(rows, start=1):
+        if row.reason is None:
+            row.rank = first_places.setdefault(row.badness, place)
+    return rows

@@ -39,7 +39,7 @@ def for_rescoring(source: Run, target: Benchmark, keys: Mapping[str, Any]) -> st
     encoding = checked(target, overridden(before, keys))
     after = json.loads(encoding)
     changed = {key for key in before | after if before.get(key, ...) != after.get(key, ...)}
-    if source.regridded and (too_late := sorted(changed & _regridding_keys(source))):
+    if source.regridded and changed and (too_late := sorted(changed & _regridding_keys(source))):
         raise InvalidInput(
             f"The scenes of run {source.id} were placed or resampled as they were cut, and only "
             f"the tiles were kept, so {listed(f'`{key}`' for key in too_late)} cannot change. "

@@ -65,7 +65,7 @@ def precheck(
 ) -> Benchmark:
     """The benchmark that a submission is for, unless it can be refused before any upload."""
     with service.database.read() as session:
-        benchmark = benchmarks.find(session, label)
+        benchmark = benchmarks.find(session, _as_first_meant(session, caller, label, key))
         encodings.checked(benchmark, encoding)
         if _opened_with(session, caller, key) is None:
             quotas.check_daily(service, session, caller, benchmark)
@@ -99,6 +99,12 @@ def _opened_with(session: Session, caller: Caller, key: str | None) -> Run | Non
     return None if key is None else session.scalar(keyed)
 
 
+def _as_first_meant(session: Session, caller: Caller, label: str, key: str | None) -> str:
+    """In a repeat, a bare name means the revision that it did at first, whatever is newest now."""
+    first = _opened_with(session, caller, key)
+    return first.benchmark.label if first and first.benchmark.name == label else label
+
+
 def _open(
     service: Service,
     session: Session,
@@ -109,7 +115,8 @@ def _open(
 ) -> Run:
     digests = {name: {k: v.digest for k, v in layers.items()} for name, layers in tiles.items()}
     request = [new.benchmark.partition("@")[0], new.model, new.version, new.metadata, digests]
-    benchmark = benchmarks.find(session, new.benchmark, keep=True)
+    label = _as_first_meant(session, caller, new.benchmark, key)
+    benchmark = benchmarks.find(session, label, keep=True)
     # Without an encoding, a run has the fingerprint that any earlier release gave it.
     if (encoding := encodings.checked(benchmark, new.encoding)) != "{}":
         request.append(encoding)
@@ -117,11 +124,13 @@ def _open(
 
     lock_token(session, caller)
     if run := _opened_with(session, caller, key):
-        # A bare name may have come to mean a newer revision since the first try.
+        # The first try may have been under way until now, and a revision published meanwhile.
         other_revision = "@" in new.benchmark and run.benchmark_id != benchmark.id
         if run.fingerprint != fingerprint or other_revision:
             raise InvalidInput(
-                f"That Idempotency-Key opened run {run.id}, with another request. Use a new key."
+                f"That Idempotency-Key opened run {run.id} on {run.benchmark.label}, with another "
+                "request. If this is a retry, that is its run. Only another submission needs a "
+                "new key."
             )
         return run
     if new.resume:

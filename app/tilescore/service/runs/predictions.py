@@ -1,16 +1,14 @@
 """Taking predictions into a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from datetime import timedelta
 from math import prod
 
 from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.orm import Session
 
-from tilescore.errors import InvalidLayout, MissingLayer, listed
-from tilescore.evaluate.layout import REFERENCE_LAYERS, tile_layers
+from tilescore.errors import InvalidLayout, listed
 from tilescore.evaluate.names import pair
-from tilescore.evaluate.tiles import check_tile
 from tilescore.problems import Conflict
 from tilescore.service import disclosure
 from tilescore.service.benchmarks import queries as benchmarks
@@ -19,10 +17,20 @@ from tilescore.service.context import Service
 from tilescore.service.database import chunks
 from tilescore.service.jobs import claims
 from tilescore.service.runs import queries, scenes
+from tilescore.service.runs.checks import allowed_layers, is_whole
 from tilescore.service.storage import freeing
-from tilescore.service.tables import Benchmark, Job, Prediction, PredictionLayer, Run, Tile, now
+from tilescore.service.tables import (
+    Benchmark,
+    Job,
+    Prediction,
+    PredictionLayer,
+    Run,
+    SceneUpload,
+    Tile,
+    now,
+)
 from tilescore.service.tokens.access import Caller
-from tilescore.service.uploads import Layers, digests_of, headers
+from tilescore.service.uploads import Layers, digests_of
 from tilescore.views import Receipt
 
 _STATES = select(Prediction.tile_id, Prediction.state).where(
@@ -39,16 +47,17 @@ def upload(
     run_id: str,
     tiles: Mapping[str, Layers],
     *,
+    cut: bool = False,
     regridded: bool = False,
 ) -> Receipt:
     """Add stored rasters to a run: all of them or, if one is refused, none.
 
-    They are `regridded` if they were cut from a scene that had to be placed or resampled.
+    They may have been `cut` from a scene, and `regridded` if that had to be placed or resampled.
     """
     with service.database.write() as session:
         run = queries.find(session, run_id, lock=True)
         queries.require_own(caller, run)
-        accept(service, session, caller, run, tiles)
+        accept(service, session, caller, run, tiles, cut=cut)
         if regridded:
             run.regridded = True
         if now() - run.touched_at > timedelta(seconds=service.settings.abandon_seconds / 1000):
@@ -64,7 +73,7 @@ def paired(
 
     As offline, folders for layers that a run does not supply are left aside.
     """
-    allowed = _allowed_layers(benchmark)
+    allowed = allowed_layers(benchmark)
     with service.database.read() as session:
         # All the names, for each request of a large run, would cost the square of its size.
         names = [
@@ -81,19 +90,22 @@ def paired(
 
 
 def accept(
-    service: Service, session: Session, caller: Caller, run: Run, tiles: Mapping[str, Layers]
+    service: Service,
+    session: Session,
+    caller: Caller,
+    run: Run,
+    tiles: Mapping[str, Layers],
+    *,
+    cut: bool = False,
 ) -> None:
     """Record the layers, and add a job for each tile that can now be scored."""
-    allowed = _allowed_layers(run.benchmark)
-    if refused := sorted({layer for layers in tiles.values() for layer in layers} - allowed):
-        raise InvalidLayout(
-            f"A run cannot supply the layer {listed(refused)}. "
-            f"On {run.benchmark.label}, send only: {listed(sorted(allowed))}."
-        )
+    require_allowed(run, {layer for layers in tiles.values() for layer in layers})
     withheld = disclosure.is_withheld(caller, run.benchmark)
     freeing.retain(session, service.store, digests_of(tiles))
     for names in chunks(tiles):
         targets = benchmarks.named_tiles(session, run.benchmark, names)
+        if withheld and not cut:
+            _refuse_cut_tiles(session, run, targets, tiles)
         ids = [tile.id for tile in targets]
         rows = session.connection().execute(_STATES, {"run": run.id, "tiles": ids})
         # Being let replace a tile would tell that it failed, which depends on the reference.
@@ -112,7 +124,7 @@ def accept(
                 )
             old = PredictionLayer.run_id == run.id, PredictionLayer.tile_id.in_(again)
             freeing.release(session, PredictionLayer, *old)
-        whole = {tile.id for tile, layers in changes if _is_whole(caller, run, tile, layers)}
+        whole = {tile.id for tile, layers in changes if is_whole(caller, run, tile, layers)}
         _insert(session, run, changes, whole)
 
 
@@ -121,7 +133,7 @@ def copy(session: Session, source: Run, run: Run) -> None:
 
     Nothing is checked here: a tile that no longer fits its reference fails, with the reason.
     """
-    allowed = _allowed_layers(run.benchmark)
+    allowed = allowed_layers(run.benchmark)
     supplied = select(Tile.name, Tile.id).join(Prediction, Prediction.tile_id == Tile.id)
     ids = dict(session.execute(supplied.where(Prediction.run_id == source.id)).all())
     for names in chunks(sorted(ids)):
@@ -135,10 +147,34 @@ def copy(session: Session, source: Run, run: Run) -> None:
         _insert(session, run, changes, {tile.id for tile, _ in changes})
 
 
-def _allowed_layers(benchmark: Benchmark) -> set[str]:
-    """Never a layer that any of the benchmark's tiles has, nor one that decides what is right."""
-    read = benchmarks.suite_of(benchmark).layers
-    return {"prediction", *(read - REFERENCE_LAYERS - set(benchmark.layers))}
+def require_allowed(run: Run, layers: Set[str]) -> None:
+    """Refuse the layers that a run may not supply."""
+    if refused := sorted(layers - (allowed := allowed_layers(run.benchmark))):
+        raise InvalidLayout(
+            f"A run cannot supply the layer {listed(refused)}. "
+            f"On {run.benchmark.label}, send only: {listed(sorted(allowed))}."
+        )
+
+
+def closed(run: Run) -> Conflict:
+    """The error for an upload to a run that is no longer open."""
+    return Conflict(f"Run {run.id} is {run.status}, and takes no more tiles. Open a new run.")
+
+
+def _refuse_cut_tiles(
+    session: Session, run: Run, targets: list[StoredTile], tiles: Mapping[str, Layers]
+) -> None:
+    """Whether bytes repeat those cut from a scene would tell where a hidden reference lies."""
+    if not (cut := [(tile.name, at.source) for tile in targets if (at := tile.metadata.position)]):
+        return
+    sent = select(SceneUpload.scene, SceneUpload.layer).where(SceneUpload.run_id == run.id)
+    scenes_sent = {tuple(row) for row in session.execute(sent)}
+    for name, scene in cut:
+        if any((scene, layer) in scenes_sent for layer in tiles[name]):
+            raise Conflict(
+                f"Run {run.id} was sent the whole scene of tile {name}, which on a hidden "
+                "benchmark is final. Open a new run for other predictions."
+            )
 
 
 def _is_change(run: Run, tile: StoredTile, state: str | None, before: Layers, sent: Layers) -> bool:
@@ -146,9 +182,7 @@ def _is_change(run: Run, tile: StoredTile, state: str | None, before: Layers, se
     differing = [k for k, v in sent.items() if k not in before or before[k].digest != v.digest]
     if run.status != "open":
         if differing or run.status in ("cancelled", "expired"):
-            raise Conflict(
-                f"Run {run.id} is {run.status}, and takes no more tiles. Open a new run."
-            )
+            raise closed(run)
         return False
     if state == "failed":
         return True
@@ -159,19 +193,6 @@ def _is_change(run: Run, tile: StoredTile, state: str | None, before: Layers, se
             "for new predictions."
         )
     return bool(differing)
-
-
-def _is_whole(caller: Caller, run: Run, tile: StoredTile, layers: Layers) -> bool:
-    """Whether the tile has every layer that scoring needs. Raises if their headers do not fit."""
-    given = headers(tile_layers(layers, tile.layers))
-    try:
-        with disclosure.guarding_place(caller, run.benchmark, f"Tile {tile.name}"):
-            check_tile(queries.suite_of(run), tile.name, given, tile.metadata)
-    except MissingLayer:
-        if layers.keys() == _allowed_layers(run.benchmark):
-            raise
-        return False  # The layer may come in a later request.
-    return "prediction" in layers
 
 
 def _insert(session: Session, run: Run, changes: list[_Change], whole: set[int]) -> None:

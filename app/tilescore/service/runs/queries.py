@@ -1,6 +1,7 @@
 """Reading runs and their tiles."""
 
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -73,11 +74,11 @@ def visible(service: Service, caller: Caller, run_id: str) -> Run:
 
 
 def require_own(caller: Caller, run: Run) -> None:
-    """Refuse a `submit` token that did not send the run."""
+    """Refuse a `submit` or `release` token that did not send the run."""
     logs.label(run=run.id)
-    if caller.scope == "submit" and run.token_id != caller.token_id:
+    if caller.has_only_own_runs and run.token_id != caller.token_id:
         raise Forbidden(
-            f"Run {run.id} belongs to another token. A `submit` token has only its own."
+            f"Run {run.id} belongs to another token. A `{caller.scope}` token has only its own."
         )
 
 
@@ -98,8 +99,8 @@ def listing(
 ) -> Page[RunView]:
     """The runs that the caller may read, newest first."""
     caller.require("submit", "read")
-    query = select(Run).order_by(Run.created_at.desc(), Run.id)
-    if caller.scope == "submit":
+    query = select(Run)
+    if caller.has_only_own_runs:
         query = query.where(Run.token_id == caller.token_id)
     if model is not None:
         query = query.where(Run.model == model)
@@ -108,8 +109,8 @@ def listing(
     with service.database.read() as session:
         if benchmark is not None:
             query = query.where(Run.benchmark_id == benchmarks.find(session, benchmark).id)
-        rows = session.scalars(query.offset(paging.start).limit(paging.limit + 1)).all()
-        runs, cursor = paging.cut(rows)
+        rows = session.scalars(paging.query(query, Run.created_at, Run.id, descending=True)).all()
+        runs, cursor = paging.cut(rows, lambda run: (run.created_at, run.id))
         return Page[RunView](items=_views(service, session, caller, runs), next=cursor)
 
 
@@ -138,7 +139,7 @@ def missing(run: Run) -> Select[int, str]:
 
 def missing_listing(service: Service, run: Run, paging: Paging) -> Page[MissingTile]:
     """The tiles that the run still needs."""
-    query = missing(run).where(Tile.position >= paging.start).limit(paging.limit + 1)
+    query = missing(run).where(Tile.position >= paging.position).limit(paging.limit + 1)
     with service.database.read() as session:
         rows, cursor = paging.cut(session.execute(query).all(), lambda row: row.position)
     return Page[MissingTile](items=[MissingTile(id=row.name) for row in rows], next=cursor)
@@ -162,16 +163,18 @@ def results(
         select(Tile.position, Tile.id).join(Prediction, OF_TILE).where(Prediction.run_id == run.id)
     )
     query = query.where(Prediction.state.in_(["failed"] if failed else ["scored", "failed"]))
-    query = query.limit(paging.limit + 1)
     with service.database.read() as session:
         if (name := worst if worst is not None else best) is None:
-            query = query.where(Tile.position >= paging.start).order_by(Tile.position)
+            query = query.where(Tile.position >= paging.position).order_by(Tile.position)
+            query = query.limit(paging.limit + 1)
             rows, cursor = paging.cut(session.execute(query).all(), lambda row: row.position)
         else:
             badness = Prediction.badness[benchmarks.metric(run.benchmark, name).name].as_float()
-            order = badness.asc() if worst is None else badness.desc()
-            query = query.order_by(order.nulls_last(), Tile.position).offset(paging.start)
-            rows, cursor = paging.cut(session.execute(query).all())
+            order = func.coalesce(badness if worst is None else -badness, sys.float_info.max)
+            ordered = paging.query(query.add_columns(order.label("order")), order, Tile.position)
+            rows, cursor = paging.cut(
+                session.execute(ordered).all(), lambda row: (row.order, row.position)
+            )
         # Records are fetched apart, so that the sort does not carry them all.
         found = records(session, run, [row.id for row in rows])
     items = [TileResult.model_validate_json(found[row.id]) for row in rows if row.id in found]

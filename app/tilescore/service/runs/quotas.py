@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from tilescore.problems import QuotaExceeded, TooMuchPending
 from tilescore.service import disclosure
 from tilescore.service.context import Service
-from tilescore.service.tables import Benchmark, Gate, Job, Prediction, Run, Turn, now
+from tilescore.service.tables import Benchmark, Gate, Job, Prediction, Run, SceneUpload, Turn, now
 from tilescore.service.tokens.access import Caller
 
 DAY = timedelta(days=1)
@@ -55,12 +55,14 @@ def _sent_by(caller: Caller) -> ColumnElement[bool]:
 def check_daily(service: Service, session: Session, caller: Caller, benchmark: Benchmark) -> None:
     """Refuse another run on a hidden benchmark, where each result tells a little of the reference.
 
-    All revisions count together. A run that was cancelled before any tile was scored told nothing.
+    All revisions count together. A run that was cancelled before any tile was scored, or any scene
+    cut, told nothing.
     """
     if not disclosure.is_withheld(caller, benchmark):
         return
     limit = service.settings.hidden_runs_per_day
     counted = (Run.status != "cancelled") | exists().where(Prediction.run_id == Run.id)
+    counted |= exists().where(SceneUpload.run_id == Run.id)
     recent = select(Run.created_at).join(Benchmark).where(Benchmark.name == benchmark.name, counted)
     recent = recent.where(_sent_by(caller), Run.created_at > now() - DAY)
     if oldest := session.scalar(recent.order_by(Run.created_at.desc()).offset(limit - 1).limit(1)):

@@ -21,7 +21,8 @@ _RECORD = update(Prediction).where(
 
 def record_tiles(session: Session, run: Run, records: Mapping[int, TileRecord]) -> None:
     """Store each tile's record, by the tile's row id."""
-    metrics = suite_of(run.benchmark).metrics
+    # The sweeper fails the jobs of a benchmark whose metrics are gone, and must not need them.
+    metrics = suite_of(run.benchmark).metrics if any(r.scores for r in records.values()) else {}
     rows = [
         {
             "run": run.id,
@@ -42,7 +43,7 @@ def record_tiles(session: Session, run: Run, records: Mapping[int, TileRecord]) 
 
 def record_summary(session: Session, run: Run, summary: Summary) -> None:
     """End the run as done."""
-    metrics = suite_of(run.benchmark).metrics
+    metrics = suite_of(run.benchmark).metrics if summary.metrics else {}
     keys = {name: metrics[name].rank_key(pooled) for name, pooled in summary.metrics.items()}
     run.badness = {name: key for name, key in keys.items() if key is not None}
     run.summary = summary.model_dump_json()

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tilescore.errors import InvalidInput, InvalidProtocol
+from tilescore.errors import InvalidInput
 from tilescore.problems import Conflict, NotFound
 from tilescore.scoring.version import versions_of
 from tilescore.service.benchmarks import queries as benchmarks
@@ -118,7 +118,7 @@ def rescore_leaderboard(service: Service, caller: Caller, label: str) -> list[st
             made.append(rescore(service, caller, run_id, target.label))
         except (NotFound, Conflict):
             continue  # Deleted or cancelled meanwhile.
-        except InvalidProtocol as error:
+        except InvalidInput as error:
             log.warning("A run's encoding does not fit %s: %s", label, error, extra={"run": run_id})
     return made
 

@@ -4,7 +4,7 @@ from tilescore.service.tables.access import Token
 from tilescore.service.tables.base import Base, Layer, Moment, now
 from tilescore.service.tables.benchmarks import Benchmark, Tile, TileLayer
 from tilescore.service.tables.releases import Delivery, Gate, Promotion, Webhook
-from tilescore.service.tables.runs import Prediction, PredictionLayer, Run, RunMetric
+from tilescore.service.tables.runs import Prediction, PredictionLayer, Run, RunMetric, SceneUpload
 from tilescore.service.tables.storage import StoreIdentity
 from tilescore.service.tables.work import Discard, Job, JobKind, Presence, Role, Turn
 
@@ -25,6 +25,7 @@ __all__ = [
     "Role",
     "Run",
     "RunMetric",
+    "SceneUpload",
     "StoreIdentity",
     "Tile",
     "TileLayer",

@@ -23,6 +23,8 @@ class Gate(Base):
     run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"))
     token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
     created_at: Mapped[datetime] = mapped_column(default=now)
+    repeated_at: Mapped[datetime | None]
+    """When it was last given again, which made it the run's latest verdict once more."""
     fingerprint: Mapped[str]
     checks: Mapped[int]
     verdict: Mapped[str]
@@ -48,6 +50,9 @@ class Promotion(Base):
     submitted_at: Mapped[datetime | None]
     token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
     created_at: Mapped[datetime] = mapped_column(default=now)
+    gate_id: Mapped[int | None]
+    """The verdict that it rested on, or overrode. It stays if that is deleted with its run."""
+    forced: Mapped[bool] = mapped_column(default=False)
 
 
 class Webhook(Base):

@@ -95,6 +95,18 @@ class PredictionLayer(Layer):
     tile_id: Mapped[int] = mapped_column(primary_key=True)
 
 
+class SceneUpload(Base):
+    """The one file that a run may send as a layer of a hidden benchmark's scene."""
+
+    __tablename__ = "scene_uploads"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
+    scene: Mapped[str] = mapped_column(primary_key=True)
+    layer: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str]
+    """Its SHA-256, by which a retry is known. The file itself is not kept."""
+
+
 class RunMetric(Base):
     """One metric of a done run, packed for statistics. Its predictions' records can remake it."""
 

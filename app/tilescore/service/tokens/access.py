@@ -36,11 +36,20 @@ class Caller:
     scope: Scope | None
     """Both are None for somebody without a token, who may read only public leaderboards."""
 
+    @property
+    def has_only_own_runs(self) -> bool:
+        """Whether the runs of other tokens are closed to it."""
+        return self.scope not in ("read", "admin")
+
     def require(self, *scopes: Scope) -> None:
-        """Refuse unless the token has one of `scopes`, or is an admin's."""
+        """Refuse unless the token has one of `scopes`, or is an admin's.
+
+        A `release` token may do all that a `submit` token may.
+        """
         if self.scope is None:
             raise Unauthorized(NO_TOKEN)
-        if self.scope not in (allowed := (*scopes, "admin")):
+        allowed = (*scopes, *["release"] * ("submit" in scopes), "admin")
+        if self.scope not in allowed:
             raise Forbidden(
                 f"This call needs a token of scope {' or '.join(allowed)}, and yours is "
                 f"{self.scope}. An admin can make one with `tilescore token create`."
@@ -82,7 +91,9 @@ def create(service: Service, new: NewToken) -> CreatedToken:
 
 def listing(service: Service, paging: Paging) -> Page[TokenView]:
     """Every token, oldest first."""
-    query = select(Token).where(Token.id >= paging.start).order_by(Token.id).limit(paging.limit + 1)
+    query = (
+        select(Token).where(Token.id >= paging.position).order_by(Token.id).limit(paging.limit + 1)
+    )
     with service.database.read() as session:
         tokens, cursor = paging.cut(session.scalars(query).all(), lambda token: token.id)
     return Page[TokenView](items=[_view(token) for token in tokens], next=cursor)

@@ -29,15 +29,8 @@ def run_finished(session: Session, run: Run, summary: Summary | None = None) -> 
 
 
 def gate_decided(session: Session, run: Run, gate: GateView) -> None:
-    """A verdict was stored. On a hidden benchmark, even a check's name may give a tag away."""
-    checks = [] if run.benchmark.hidden else gate.checks
-    facts = {
-        "gate": gate.id,
-        "status": gate.status,
-        "baselines": gate.baselines,
-        "checks": [check.model_dump(include={"name", "status", "message"}) for check in checks],
-        "warnings": [] if run.benchmark.hidden else gate.warnings,
-    }
+    """A verdict was stored."""
+    facts = {"gate": gate.id, **disclosure.announced(run.benchmark, gate)}
     _announce(session, "gate.decided", run, facts)
 
 

@@ -35,9 +35,9 @@ def create(service: Service, new: NewWebhook) -> CreatedWebhook:
 
 def listing(service: Service, paging: Paging) -> Page[WebhookView]:
     """Every webhook, oldest first."""
-    query = select(Webhook).order_by(Webhook.id).offset(paging.start).limit(paging.limit + 1)
+    query = paging.query(select(Webhook), Webhook.id)
     with service.database.read() as session:
-        rows, cursor = paging.cut(session.scalars(query).all())
+        rows, cursor = paging.cut(session.scalars(query).all(), lambda row: (row.id,))
     items = [WebhookView.model_validate(row, from_attributes=True) for row in rows]
     return Page[WebhookView](items=items, next=cursor)
 
@@ -52,8 +52,10 @@ def deliveries(service: Service, webhook_id: int, paging: Paging) -> Page[Delive
     """A webhook's deliveries, newest first."""
     with service.database.read() as session:
         query = select(Delivery).where(Delivery.webhook_id == _find(session, webhook_id).id)
-        query = query.order_by(Delivery.created_at.desc(), Delivery.id).offset(paging.start)
-        rows, cursor = paging.cut(session.scalars(query.limit(paging.limit + 1)).all())
+        query = paging.query(query, Delivery.created_at, Delivery.id, descending=True)
+        rows, cursor = paging.cut(
+            session.scalars(query).all(), lambda row: (row.created_at, row.id)
+        )
     items = [DeliveryView.model_validate(row, from_attributes=True) for row in rows]
     return Page[DeliveryView](items=items, next=cursor)
 

@@ -63,7 +63,7 @@ def leaderboard_page(
         found = benchmarks.visible(session, caller, benchmark)
         named = aliases.by_run(session, found)
         sent = select(Run.id).where(Run.benchmark_id == found.id, Run.token_id == caller.token_id)
-        own_runs = set(session.scalars(sent) if caller.scope == "submit" else ())
+        own_runs = set(session.scalars(sent) if caller.has_only_own_runs else ())
     label, suite = found.label, benchmarks.suite_of(found)
     sort = benchmarks.metric(found, sort or suite.protocol.rank_by).name
     names = list(dict.fromkeys([sort, *(column or leading(suite.metrics, sort, 6))]))
@@ -86,7 +86,7 @@ def leaderboard_page(
         info=metrics[0],
         board=Board.of(listed.items, metrics),
         baseline=baselines[0] if baselines and caller.scope else None,
-        opens=lambda run: caller.scope in ("read", "admin") or run in own_runs,
+        opens=lambda run: not caller.has_only_own_runs or run in own_runs,
         slices=[] if withheld else stored.tiles_of(service, found).slices(),
         start=start,
         size=BOARD_ROWS,
