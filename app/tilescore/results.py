@@ -128,11 +128,23 @@ class LabelCounts(Result):
     """Whether its regions are the reference's beyond chance. Only sought with `renumbered`."""
 
 
+class Sketch(Result):
+    """A tile's part of a lattice over the whole scene that it was cut from."""
+
+    source: str
+    source_size: tuple[int, int]
+    corner: tuple[int, int]
+    """The lattice's row and column at which the part starts."""
+    sides: list[list[list[float | None]]]
+    """The prediction and the reference, by row and column. They are never shown to users."""
+
+
 class Findings(Result):
     """All that a tile contributes to its run's suspicions."""
 
     evidence: list[Evidence] = Field(default_factory=list)
     labels: LabelCounts | None = None
+    sketch: Sketch | None = None
 
     @property
     def warnings(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 from scipy import ndimage
 
@@ -19,6 +20,7 @@ IMAGE, GOOD_IMAGE = ((z + 4530).clip(0, 255).astype("u1") for z in (TRUE, GOOD))
 COLOUR = np.array([IMAGE, IMAGE // 2 + IMAGE.T // 3, 200 - IMAGE[::-1] // 2])
 LABELS, GOOD_LABELS = IMAGE // 48, GOOD_IMAGE // 48
 YES, GOOD_YES = np.uint8(IMAGE > 130), np.uint8(GOOD_IMAGE > 130)
+SPECK = np.uint8(np.hypot(ROWS - 50, COLUMNS - 70) < 6)
 SPARSE = np.where(np.random.default_rng(0).random(DEPTH.shape) < 0.05, DEPTH, 0)
 
 
@@ -30,6 +32,10 @@ def score(prediction, reference, preset, **settings):
 
 def with_fill(values, fill, pixels=2):
     return np.where((ROWS == 3) & (pixels > COLUMNS), fill, values)
+
+
+def blended(values):
+    return ndimage.shift(np.where(ROWS < 30, -9999, values), 0.4, mode="nearest")
 
 
 @pytest.mark.parametrize(
@@ -64,6 +70,14 @@ def with_fill(values, fill, pixels=2):
         (with_fill(GOOD, -9999), TRUE, "terrain-affine", "nodata", "-9999 in 2 pixels"),
         (with_fill(GOOD, -8888, 20), TRUE, "terrain-metric", "nodata", "-8888 in 20 pixels"),
         (with_fill(GOOD_DEPTH, -1, 20), DEPTH, "depth-metric", "nodata", "nodata: [-1]"),
+        (with_fill(GOOD, -99.9), TRUE, "terrain-metric", "nodata", "-99.9 in 2 pixels"),
+        (with_fill(GOOD, -32768), TRUE, "terrain-affine", "nodata", "-32768 in 2 pixels"),
+        (with_fill(GOOD_DEPTH, -1, 20), DEPTH, "depth-affine", "nodata", "nodata: [-1]"),
+        (with_fill(GOOD_YES / 1, -9999), YES, "binary-mask", "nodata", "nodata: [-9999]"),
+        (blended(GOOD + 5000), TRUE + 5000, "terrain-metric", "nodata", "No encoding undoes"),
+        (DEPTH * 2.56, SPARSE, "depth-metric", "scale", "2.56 times too large"),
+        (GOOD_IMAGE - 114.0, IMAGE, "sr-basicsr", "range", "another scale"),
+        (255 * SPECK, SPECK, "segmentation", "labels", "255 for 1"),
         (GOOD_LABELS + 1, LABELS, "segmentation", "labels", "2 for 1"),
         (255 * GOOD_YES, YES, "segmentation", "labels", "255 for 1"),
         (GOOD_IMAGE, YES, "binary-mask", "probabilities", "quantity: probabilities"),
@@ -96,6 +110,13 @@ def test_each_mistake_unranks_until_it_is_accepted(prediction, reference, preset
             "nodata",
             "nodata: [0, 65535]",
         ),
+        (with_fill(TRUE, -10_000), "terrain-metric", {}, "nodata", "-10000 in 2 pixels"),
+        (blended(TRUE + 5000), "terrain-metric", {}, "nodata", "No encoding undoes"),
+        (with_fill(DEPTH, 65.535, 20), "depth-metric", {}, "nodata", "65.535"),
+        (np.uint16(np.resize(DEPTH + 2, (480, 640)) * 5000), "nyu-marigold", {}, "scale", "10 m"),
+        (IMAGE / 127.5 - 1, "image", {"data_range": 1, "metrics": ["psnr"]}, "range", "black"),
+        (np.uint8([0, 100, 255])[IMAGE // 86], "segmentation", {}, "labels", "100: 1"),
+        (with_fill(LABELS, 200, 200), "segmentation", {}, "void", "200"),
         (IMAGE / 127.5 - 1, "image", {"data_range": 2}, "range", "below black"),
         (IMAGE / 255, "image", {"data_range": 255}, "range", "under 1.5"),
         (IMAGE / 1, "image", {"data_range": 1}, "range", "far above"),
@@ -147,6 +168,9 @@ def test_a_suspect_reference_is_refused_until_it_is_accepted(
         (with_fill(GOOD_DEPTH, 10_000, 50), DEPTH, "depth-metric", {"max_depth": 80}),
         (np.uint16(65535 * (DEPTH / DEPTH.max()) ** 4), DEPTH, "depth-affine", {}),
         (GOOD_DEPTH, SPARSE, "depth-metric", {}),
+        (GOOD_DEPTH, DEPTH, "depth-metric", {"max_depth": np.quantile(DEPTH, 0.2)}),
+        (GOOD, TRUE, "terrain-metric", {"tile_size": 64}),
+        ((IMAGE - 130.0).clip(0), IMAGE, "image", {}),
         (GOOD_YES, ndimage.label(YES)[0], "binary-mask", {}),
         (GOOD_LABELS, with_fill(LABELS, 255, 50), "segmentation", {}),
         (np.where(LABELS == 2, 17, LABELS), LABELS, "segmentation", {}),
@@ -187,7 +211,67 @@ def test_one_tile_with_a_fill_value_is_enough(tmp_path):
 def test_resampling_does_not_hide_a_fill_value(method):
     report = score(with_fill(GOOD, -9999)[1::2, ::2], TRUE, "terrain-metric", resample=method)
 
-    assert "-9999" in report.unranked
+    assert "nodata: [-9999]" in report.unranked
+
+
+@pytest.mark.parametrize("fills", [(-9999, -32768), (-32767, -32768), (-9999, 9999)])
+def test_the_advice_for_two_fill_values_ends_with_both(fills):
+    reference, encoding = np.select([ROWS < 2, ROWS < 4], fills, TRUE + 5000), {}
+    for _ in fills:
+        try:
+            score(TRUE + 5001, reference, "terrain-metric", reference_encoding=encoding)
+        except SuspectReference as refusal:
+            encoding = yaml.safe_load(str(refusal).split("`")[1])
+
+    report = score(TRUE + 5001, reference, "terrain-metric", reference_encoding=encoding)
+
+    assert report.metrics["mae"].value == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("move", [np.flipud, np.fliplr, np.transpose, np.rot90])
+@pytest.mark.parametrize(
+    ("prediction", "reference", "preset"),
+    [(GOOD, TRUE, "terrain-metric"), (GOOD_LABELS, LABELS, "segmentation")],
+)
+def test_a_scene_that_was_flipped_whole_is_unranked(prediction, reference, preset, move):
+    report = score(move(prediction), reference, preset, tile_size=64)
+
+    assert [suspicion.code for suspicion in report.suspicions] == ["flipped"]
+
+
+def test_a_shifted_prediction_of_something_symmetric_is_not_flipped():
+    wide = np.hstack([TRUE[:, :110], TRUE[:, 109::-1]])
+
+    assert score(wide[:, :200], wide[:, 20:], "terrain-metric").unranked is None
+
+
+def test_log_depth_is_judged_by_the_depths_that_it_stands_for():
+    encoding, near = {"quantity": "log_depth"}, 1.1 + DEPTH / 50
+
+    millimetres = score(np.log(1000 * DEPTH), DEPTH, "depth-metric", encoding=encoding)
+    biased = score(3 * np.log(near), near, "depth-metric", encoding=encoding)
+
+    assert "-6.908" in millimetres.unranked
+    assert biased.unranked is None
+
+
+def test_a_yes_or_no_map_in_two_colours_needs_its_labels():
+    drawn = np.uint8([[0, 0, 255], [255, 0, 0]])[YES]
+    table = {"labels": {"#0000ff": 0, "#ff0000": 1}}
+    with pytest.raises(SuspectReference, match="#0000ff"):
+        score(drawn, drawn, "binary-mask")
+
+    report = score(np.ones_like(YES), drawn, "binary-mask", reference_encoding=table)
+
+    assert report.metrics["iou"].value == pytest.approx(YES.mean())
+
+
+def test_a_prediction_of_just_the_crop_lies_there():
+    crop = {"rows": [20, 190], "columns": [15, 140]}
+
+    report = score(1.1 * DEPTH[20:190, 15:140], DEPTH, "depth-metric", crop=crop, resample="cubic")
+
+    assert (report.unranked, report.metrics["abs_rel"].value) == (None, pytest.approx(0.1))
 
 
 def test_named_bands_are_examined_too():

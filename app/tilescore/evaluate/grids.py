@@ -162,8 +162,18 @@ class Grids:
         is_placed = self.protocol.is_predicted(layer) and encoding.place_size in (None, size)
         if encoding.place and is_placed:
             return corner(encoding.place, size, self._size)
-        is_mapped = header.grid and self.reference.grid and self.protocol.resample
-        return (0, 0) if self._kept(size) == self._kept(self._size) and not is_mapped else None
+        if header.grid and self.reference.grid and self.protocol.resample:
+            return None
+        if self._kept(size) == self._kept(self._size):
+            return 0, 0
+        # A prediction of just the protocol's crop, which no `place` describes.
+        window = self.protocol.crop and self.protocol.window(*self._size)
+        if window and self.protocol.is_predicted(layer) and not has_proportions(size, self._size):
+            rows, columns = window
+            is_crop = size == (rows.stop - rows.start, columns.stop - columns.start)
+            if is_crop and self.steps(self.reference) == (1, 1):
+                return rows.start, columns.start
+        return None
 
     def _method(self, layer: str, header: Header) -> Method | None:
         """How a layer that is not on the reference's grid is to be resampled, if it may be."""

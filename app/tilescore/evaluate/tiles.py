@@ -20,7 +20,7 @@ from tilescore.rasters import Header
 from tilescore.results import TileRecord
 from tilescore.scoring.decoding import SIDES
 from tilescore.scoring.devices import CPU
-from tilescore.scoring.suspicions import Origin, examine
+from tilescore.scoring.suspicions import CutFrom, Origin, examine
 from tilescore.scoring.tile import Tile
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def load_tile(suite: Suite, files: TileFiles) -> Tile:
         raise InvalidInput(f"Tile {files.id} needs the fit of its scene, which has none yet.")
     tile, origin = decode_with_origin(suite, files)
     findings = examine(suite.protocol, tile, origin)
-    if findings.evidence or findings.labels:
+    if findings.evidence or findings.labels or findings.sketch:
         tile = replace(tile, findings=findings)
     return aligned(suite, tile, files)
 
@@ -66,6 +66,8 @@ def decode_with_origin(suite: Suite, files: TileFiles) -> tuple[Tile, Origin]:
     grids, size = _check(suite, files.id, headers, files.metadata)
     layers, resampled, origin = decode_layers(grids, rasters)
     suite.check(files.id, layers, size)  # Only the pixels show whether three bands are one.
+    if at := files.metadata.position:
+        origin = replace(origin, cut_from=CutFrom(at.source, at.source_size, (at.row, at.column)))
     predicted = frozenset(files.predicted) - set(SIDES)
     details = {"resample": resampled} if resampled else {}
     sun, north = files.metadata.sun, _north(headers) if "ortho" in headers else 0.0

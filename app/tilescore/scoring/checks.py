@@ -34,6 +34,7 @@ def check_shapes(protocol: "Protocol", tile_id: str, layers: Mapping[str, Layout
         raise ShapeMismatch(
             f"The reference of tile {tile_id} has {bands} bands, but {what} has one. "
             + (_COLOURS if of_classes else "Save the values themselves, not a picture of them.")
+            + " A batch of tiles needs four axes: [tiles, 1, rows, columns]."
         )
     if protocol.luma and bands not in (1, 3):
         raise ShapeMismatch(

@@ -105,6 +105,13 @@ class Protocol(Settings):
         return self.min_depth, self.max_depth or math.inf
 
     @property
+    def has_preset_max_depth(self) -> bool:
+        """Whether `max_depth` is a data set's own, and was not chosen to score a nearer part."""
+        if not self.max_depth or self.extends not in _presets():
+            return False
+        return bool(self.max_depth == _preset(self.extends).get("max_depth"))
+
+    @property
     def fits_scale(self) -> bool:
         """Whether predictions are relative: any positive multiple of one scores the same."""
         return self.align not in ("none", "shift")

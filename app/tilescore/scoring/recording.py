@@ -12,7 +12,8 @@ from tilescore.scoring.working import FARTHEST_VALUE
 
 NO_VALUE = (
     "The prediction has no value at any valid pixel{}: each is NaN, infinite, nodata, or more than "
-    f"{FARTHEST_VALUE:,.0f} from the reference's mean."
+    f"{FARTHEST_VALUE:,.0f} from the reference's mean. If one side is a radius, or in another "
+    "unit, give its encoding an `offset` or a `scale`."
 )
 
 

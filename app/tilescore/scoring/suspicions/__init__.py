@@ -6,5 +6,6 @@ ever repaired, so the scores are those of the files as they were read.
 
 from tilescore.scoring.suspicions.examination import Origin, examine, examine_reference
 from tilescore.scoring.suspicions.judgement import judge
+from tilescore.scoring.suspicions.scenes import CutFrom
 
-__all__ = ["Origin", "examine", "examine_reference", "judge"]
+__all__ = ["CutFrom", "Origin", "examine", "examine_reference", "judge"]

@@ -13,6 +13,7 @@ from tilescore.scoring.decoding import SIDES
 from tilescore.scoring.suspicions import geometry, labels, values
 from tilescore.scoring.suspicions.fill import Fills
 from tilescore.scoring.suspicions.lattice import Sample
+from tilescore.scoring.suspicions.scenes import CutFrom, sketch
 from tilescore.scoring.tile import Tile, split_bands
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Origin:
     has_exif: bool = False
     palette: Array | None = None
     """The reference's, if its indices are its labels."""
+    cut_from: CutFrom | None = None
 
 
 def examine(protocol: "Protocol", tile: Tile, origin: Origin) -> Findings:
@@ -49,7 +51,7 @@ def examine_reference(protocol: "Protocol", tile: Tile, origin: Origin) -> Findi
 def _findings(protocol: "Protocol", tile: Tile, origin: Origin, with_prediction: bool) -> Findings:
     read = {name: tile.layers[name] for name in (*SIDES, "mask") if name in tile.layers}
     evidence: list[Evidence] = []
-    counts = None
+    counts = part = None
     with np.errstate(all="ignore"):
         for layers in split_bands(tile.id, read).values():
             band = Tile(tile.id, layers)
@@ -57,6 +59,7 @@ def _findings(protocol: "Protocol", tile: Tile, origin: Origin, with_prediction:
             evidence += _of_reference(protocol, band, sample, origin)
             if with_prediction:
                 evidence += _of_prediction(protocol, band, sample, origin)
+                part = origin.cut_from and sketch(protocol, band, origin.cut_from)
             if protocol.kind == "mask" and counts is None:
                 counts = _label_counts(protocol, band, sample, origin, with_prediction)
     unaccepted = {
@@ -64,19 +67,21 @@ def _findings(protocol: "Protocol", tile: Tile, origin: Origin, with_prediction:
         for each in evidence
         if each.code not in protocol.encoding_of(each.side).accept
     }
-    return Findings(evidence=list(unaccepted.values()), labels=counts)
+    return Findings(evidence=list(unaccepted.values()), labels=counts, sketch=part)
 
 
 def _of_reference(
     protocol: "Protocol", tile: Tile, sample: Sample, origin: Origin
 ) -> Iterator[Evidence]:
     if protocol.kind == "mask":
+        yield from labels.two_colours(tile, sample)
         return
     units = origin.units.get("reference", (1, 0))
     fills = list(Fills(protocol, tile, "reference", units).find(sample.reference_bands))
     yield from fills
     if protocol.kind == "image" and not fills:
         yield from values.reference_range(protocol, tile, sample.reference_bands)
+    yield from values.reference_unit(protocol, tile)
 
 
 def _of_prediction(
@@ -88,11 +93,14 @@ def _of_prediction(
     if origin.is_resized and origin.original is not None:
         searches.append(geometry.stretched(protocol, tile, origin.original))
     if protocol.kind != "mask":
-        fills = Fills(protocol, tile, "prediction", units)
-        searches.insert(0, fills.find(sample.prediction_bands, origin.original))
         searches.append(values.misread_values(protocol, tile, sample, units))
     elif protocol.labels == "binary":
         searches.append(labels.misread_yes_or_no(protocol, tile, sample, origin.original))
+    else:
+        searches.append(labels.white_for_one(protocol, tile))
+    if protocol.kind != "mask" or tile.layers["prediction"].dtype.kind == "f":
+        fills = Fills(protocol, tile, "prediction", units)
+        searches.insert(0, fills.find(sample.prediction_bands, origin.original))
     doubtful = []
     for evidence in chain(*searches):
         if evidence.code in protocol.encoding.accept:

@@ -2,12 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from typing import TYPE_CHECKING, get_args
 
 from tilescore.results import Evidence
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.encoding import Place, corner
-from tilescore.scoring.suspicions.lattice import LEAST_POINTS, MOVES, Sample
+from tilescore.scoring.suspicions.lattice import (
+    FINE,
+    LEAST_POINTS,
+    MOVES,
+    Comparison,
+    Sample,
+    compare,
+)
 from tilescore.scoring.suspicions.relatedness import SIGNIFICANT, significance
 from tilescore.scoring.tile import Tile
 
@@ -20,9 +28,12 @@ def flipped(protocol: "Protocol", tile: Tile, sample: Sample, has_exif: bool) ->
     of_classes = protocol.kind == "mask"
     # Most predictions match best as they are, which takes only the coarse sample to see.
     as_given, *moved = _mismatches(sample, of_classes)
-    if not min(moved) < 0.9 * as_given:
-        return
-    sample = Sample.close(protocol, tile)
+    if min(moved) < 0.9 * as_given:
+        yield from flip_in(Sample.close(protocol, tile), of_classes, has_exif)
+
+
+def flip_in(sample: Sample, of_classes: bool, has_exif: bool = False) -> Iterator[Evidence]:
+    """`flipped` for a close sample, of a tile or of a whole scene."""
     as_given, *moved = _mismatches(sample, of_classes)
     if not (least := min(moved)) < 0.8 * as_given:
         return
@@ -33,7 +44,9 @@ def flipped(protocol: "Protocol", tile: Tile, sample: Sample, has_exif: bool) ->
         significance(side, sample.reference, of_classes) for side in (sample.prediction, undone)
     )
     certain = beyond_chance > max(SIGNIFICANT, 1.5 * unmoved)
-    if certain or (least < as_given / 2 and unmoved < SIGNIFICANT):
+    is_likely = certain or (least < as_given / 2 and unmoved < SIGNIFICANT)
+    # Flipping a face, or anything else that is symmetric, also undoes a shift.
+    if is_likely and least < _least_after_a_shift(sample, of_classes):
         exif = " Its file, or its reference's, has an EXIF orientation, which is not applied."
         yield Evidence(
             code="flipped",
@@ -45,10 +58,30 @@ def flipped(protocol: "Protocol", tile: Tile, sample: Sample, has_exif: bool) ->
 
 def _mismatches(sample: Sample, of_classes: bool) -> list[float]:
     """How much of the reference goes unexplained: by the prediction, and after each move."""
+    return [_mismatch(each, of_classes) for each in sample.moved]
+
+
+def _mismatch(sides: Comparison, of_classes: bool) -> float:
     if of_classes:
-        return [each.differing if each.points >= LEAST_POINTS else 1 for each in sample.moved]
+        return sides.differing if sides.points >= LEAST_POINTS else 1
     # The floor keeps rounding from choosing among the moves of a symmetric surface.
-    return [max(1 - max(each.correlation, 0) ** 2, 1e-6) for each in sample.moved]
+    return max(1 - max(sides.correlation, 0) ** 2, 1e-6)
+
+
+def _least_after_a_shift(sample: Sample, of_classes: bool) -> float:
+    """The least mismatch of the prediction, shifted by up to an eighth of its size."""
+    step = max(sample.reference.shape) // (2 * FINE) + 1
+    prediction, reference = sample.prediction[::step, ::step], sample.reference[::step, ::step]
+    overlaps = [
+        [_overlap(start, length, length) for start in range(-length // 8, length // 8 + 2)]
+        for length in reference.shape
+    ]
+    return min(
+        _mismatch(
+            compare(prediction[rows[1], columns[1]], reference[rows[0], columns[0]]), of_classes
+        )
+        for rows, columns in product(*overlaps)
+    )
 
 
 def stretched(protocol: "Protocol", tile: Tile, original: Array) -> Iterator[Evidence]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, get_args
 from tilescore.errors import listed
 from tilescore.results import Evidence, Findings, Needs, Suspicion
 from tilescore.scoring.suspicions import labels
+from tilescore.scoring.suspicions.scenes import flipped_scenes
 
 if TYPE_CHECKING:
     from tilescore.scoring.protocol import Protocol
@@ -39,6 +40,9 @@ def _standing(
     for tile, found in findings.items():
         for evidence in found.evidence:
             kinds[evidence.side, evidence.code].setdefault(tile, evidence)
+    sketches = {tile: found.sketch for tile, found in findings.items() if found.sketch}
+    for evidence, showing in flipped_scenes(protocol, sketches):
+        kinds[evidence.side, evidence.code] |= dict.fromkeys(showing, evidence)
     strengths = get_args(Needs)
     for shown in kinds.values():
         surest = min(shown.values(), key=lambda evidence: strengths.index(evidence.needs))

@@ -40,14 +40,14 @@ def count_labels(protocol: "Protocol", tile: Tile, sample: Sample, matched: bool
     for label, points, hits in rows if matched else ():
         if points >= _LEAST_CLASS_POINTS and hits >= points / 4:
             found.append(int(label))
-        elif points >= _LEAST_CLASS_POINTS and hits < points / 10:
+        elif points >= _LEAST_CLASS_POINTS:
             renumbered |= _other_number(sample, label)
     close = Sample.close(protocol, tile) if renumbered else None
     return LabelCounts(
         reference=sorted(labels),
         found=found,
         renumbered=renumbered,
-        same_outlines=bool(close and _has_same_outlines(close)),
+        same_outlines=bool(close and _has_same_outlines(_renumbered(close, renumbered))),
     )
 
 
@@ -56,8 +56,16 @@ def _other_number(sample: Sample, label: float) -> dict[int, int]:
     holes, region = 0 * sample.reference, sample.reference == label
     [(other, _)] = Counter(sample.prediction[region].tolist()).most_common(1)
     # The correlation is 0 for a prediction that says one class everywhere.
-    is_same = compare((sample.prediction == other) + holes, region + holes).correlation > 0.6
+    is_same = compare((sample.prediction == other) + holes, region + holes).correlation > 0.5
     return {int(label): int(other)} if is_same else {}
+
+
+def _renumbered(sample: Sample, others: Mapping[int, int]) -> Sample:
+    """The sample with each of the reference's labels under the prediction's number for it."""
+    reference = sample.reference.copy()
+    for label, other in others.items():
+        reference[sample.reference == label] = other
+    return sample._replace(reference=reference)
 
 
 def _has_same_outlines(sample: Sample) -> bool:
@@ -84,8 +92,9 @@ def misread_yes_or_no(
                 yield Evidence(
                     code="probabilities",
                     message=f"The prediction has integers from {least:g} to {greatest:g}, and all "
-                    "but 0 count as yes. Set `quantity: probabilities` in its encoding if they run "
-                    "up to their type's limit, or else say which mean yes with `labels`.",
+                    "but 0 count as yes. If they are probabilities up to their type's limit, set "
+                    "`quantity: probabilities` in its encoding. If one marks holes, make it "
+                    "`nodata` there. Otherwise say which mean yes with `labels`.",
                     needs="some" if is_soft else "most",
                 )
         elif 0 < protocol.threshold < 1 and (greatest > 10 or _share_far_out(values) > 1 / 3):
@@ -99,7 +108,7 @@ def misread_yes_or_no(
     if sample.moved[0].differing > 0.75:
         close = Sample.close(protocol, tile)
         if (match := -close.moved[0].correlation) > 0.5:
-            certain = match > 0.7 and _has_same_outlines(close)
+            certain = match > 0.7 and _has_same_outlines(_renumbered(close, {0: 1, 1: 0}))
             yield Evidence(
                 code="inverted",
                 message="The prediction says no where the reference says yes, and the reverse. "
@@ -107,6 +116,37 @@ def misread_yes_or_no(
                 "for probabilities.",
                 needs="some" if certain else "nearly_all",
             )
+
+
+def two_colours(tile: Tile, sample: Sample) -> Iterator[Evidence]:
+    """Evidence that a reference of three yes/no bands is one map, drawn with no black for no."""
+    if len(sample.reference_bands) != 3 or tile.layers["reference"].dtype != np.uint8:
+        return
+    points = sample.reference_bands.reshape(3, -1).T
+    colours = np.unique(points[~np.isnan(points).any(axis=1)].astype(np.uint8), axis=0)
+    if len(colours) == 2 and colours.any(axis=1).all() and colours.max() > 1:
+        first, second = (f'"#{colour.tobytes().hex()}"' for colour in colours)
+        yield Evidence(
+            code="labels",
+            side="reference",
+            message=f"The reference is drawn in the colours {first} and {second}, but each band "
+            "was read as a yes/no map of its own. In the encoding of each side that is drawn so, "
+            "list them as `labels`, with 0 for no and 1 for yes.",
+        )
+
+
+def white_for_one(protocol: "Protocol", tile: Tile) -> Iterator[Evidence]:
+    """Evidence that of two classes the second is predicted as 255, however small its regions."""
+    predicted, true = tile.layers["prediction"], tile.layers["reference"]
+    if protocol.ignore_label != 255 or len(predicted) > 1 or ends(predicted)[1] != 255:
+        return
+    white = predicted == 255
+    if not (predicted[~white] != 0).any() and np.mean(true[white] == 1) > 0.5:
+        yield Evidence(
+            code="labels",
+            message="The prediction has the reference's regions under other numbers: 255 for 1. "
+            "Set `labels: {0: 0, 255: 1}` in its encoding.",
+        )
 
 
 def _share_far_out(values: Array) -> float:
@@ -161,8 +201,7 @@ def _judge_yes_or_no(protocol: "Protocol", labels: list[int]) -> Iterator[tuple[
 
 def _judge_classes(protocol: "Protocol", labels: list[int]) -> Iterator[tuple[Evidence, int]]:
     classes = [label for label in labels if label != protocol.ignore_label]
-    greys = np.linspace(0, 255, len(labels))
-    if 1 < len(labels) <= 16 and abs(greys - labels).max() <= 2:
+    if _are_greys(labels):
         if protocol.ignore_label == 255 and protocol.classes in (None, len(labels)):
             table = ", ".join(f"{label}: {n}" for n, label in enumerate(labels))
             message = (
@@ -171,13 +210,37 @@ def _judge_classes(protocol: "Protocol", labels: list[int]) -> Iterator[tuple[Ev
                 f"set `labels: {{{table}}}` in the encoding of each side that is stored so."
             )
             yield Evidence(code="labels", side="reference", message=message), 255
-    elif len(classes) > 2 and classes[-1] in _USUAL_VOIDS and classes[-1] - classes[-2] >= 100:
+    elif _ends_in_void(classes):
         message = (
             f"The references hold {classes[-1]}, far above their other labels, which looks like "
             "void but was read as a class. Make it the protocol's `ignore_label`, or list it as "
             "`nodata` in `reference_encoding`."
         )
         yield Evidence(code="void", side="reference", message=message), classes[-1]
+
+
+def _are_greys(labels: list[int]) -> bool:
+    """Whether labels were chosen to be told apart by eye, with white among them."""
+    if not 1 < len(labels) <= 16:
+        return False
+    if abs(np.linspace(0, 255, len(labels)) - labels).max() <= 2:
+        return True
+    *darker, white = labels
+    is_round = any(all(label % step == 0 for label in darker) for step in (50, 64))
+    is_spread = len(labels) > 4 and darker[-1] >= 200 and np.diff(labels).min() >= 20
+    return white == 255 and ((is_round and darker[0] == 0) or bool(is_spread))
+
+
+def _ends_in_void(classes: list[int]) -> bool:
+    if len(classes) < 3:
+        return False
+    *others, last = classes
+    if last in _USUAL_VOIDS:
+        return last - others[-1] >= 100
+    # These are classes in larger data sets, but hardly beside an unbroken row of the first few.
+    is_row = others[0] <= 1 and others[-1] - others[0] < len(others)
+    is_likely = last >= 200 or (last in (99, 100, 127, 128) and len(others) > 2)
+    return is_row and is_likely and last - others[-1] >= 64
 
 
 def judge_numbering(tiles: Mapping[str, LabelCounts]) -> Iterator[tuple[Evidence, list[str]]]:
@@ -203,7 +266,7 @@ def judge_numbering(tiles: Mapping[str, LabelCounts]) -> Iterator[tuple[Evidence
     # In a few tiles, a model may well outline an object or two and misname them.
     is_thorough = (
         len(renumbered) >= max(3, len(found) / 2)
-        or (len(renumbered) > 1 and not found)
+        or (len(renumbered) > 1 and found.keys() <= {0})
         or any(renumbered.get(other) == label for label, other in renumbered.items())
         or any(other == 255 and not present[other] for other in renumbered.values())
     )

@@ -71,8 +71,13 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, protocol: "Protocol", tile: Tile, points: int) -> "Sample":
         """About `points` along each side."""
+        _, rows, columns = tile.layers["reference"].shape
+        return cls.at(protocol, tile, (axis(rows, points), axis(columns, points)))
+
+    @classmethod
+    def at(cls, protocol: "Protocol", tile: Tile, lattice: tuple[slice, slice]) -> "Sample":
+        """At the given rows and columns."""
         predicted, true = tile.layers["prediction"], tile.layers["reference"]
-        lattice = _axis(true.shape[1], points), _axis(true.shape[2], points)
         prediction = at_points(predicted, lattice)
         reference = valid_reference(protocol, tile, lattice)
         if len(prediction) != len(reference) and protocol.kind == "image":
@@ -88,8 +93,7 @@ class Sample(NamedTuple):
             sides = np.add.reduce(prediction), np.add.reduce(reference)
         else:
             sides = prediction[0], alignment.in_space(protocol.fit_space, reference[0])
-        moves = 8 if true.shape[1] == true.shape[2] else 4
-        return cls(prediction, reference, *sides, _compare(*sides, moves))
+        return cls(prediction, reference, *sides, after_moves(*sides, true.shape[1:]))
 
     @classmethod
     def glance(cls, protocol: "Protocol", tile: Tile) -> "Sample":
@@ -119,13 +123,19 @@ def compare(prediction: Array, reference: Array) -> Comparison:
     return _compare(next(sides), next(sides), 1)[0]
 
 
+def after_moves(prediction: Array, reference: Array, size: tuple[int, ...]) -> list[Comparison]:
+    """Of two samples of rasters of `size`: as they are, and after each of `MOVES` that fits."""
+    is_square = size[0] == size[1] and reference.shape[0] == reference.shape[1]
+    return _compare(prediction, reference, 8 if is_square else 4)
+
+
 def _compare(prediction: Array, reference: Array, moves: int) -> list[Comparison]:
     loops().moments(prediction, reference, found := np.empty((moves, len(Comparison._fields))))
     return list(map(Comparison._make, found.tolist()))
 
 
 @lru_cache(maxsize=256)
-def _axis(length: int, points: int) -> slice:
+def axis(length: int, points: int) -> slice:
     """Evenly spaced and symmetric, so that flipping the sample is sampling the flipped raster."""
     step = length // points | 1
     intervals = (length - 1) // step
@@ -168,9 +178,9 @@ def valid_reference(protocol: "Protocol", tile: Tile, lattice: tuple[slice, slic
     if (mask := tile.layers.get("mask")) is not None:
         values[:, ~(abs(at_points(mask, lattice)) >= 0.5).all(axis=0)] = np.nan
     if protocol.is_cropped and (window := protocol.window(*layer.shape[1:])):
-        for axis, (points, kept) in enumerate(zip(lattice, window, strict=True), 1):
-            places = np.arange(layer.shape[axis])[points]
-            values.swapaxes(0, axis)[(places < kept.start) | (places >= kept.stop)] = np.nan
+        for along, (points, kept) in enumerate(zip(lattice, window, strict=True), 1):
+            places = np.arange(layer.shape[along])[points]
+            values.swapaxes(0, along)[(places < kept.start) | (places >= kept.stop)] = np.nan
     return values
 
 

@@ -14,12 +14,15 @@ SIGNIFICANT = 6.5
 def significance(prediction: Array, reference: Array, of_classes: bool = False) -> float:
     """By how many standard errors the sides' detail is more alike than unrelated rasters' would be.
 
-    Neither a tilt, a datum nor a positive scale changes it. Of classes, only the outlines count,
-    and so their numbers do not.
+    Neither a tilt, a datum nor a positive scale changes it. Of classes the outlines count too,
+    whatever their numbers.
     """
     holes = 0 * prediction + 0 * reference
-    describe = _outlines if of_classes else _details
-    scales = zip(describe(prediction + holes), describe(reference + holes), strict=True)
+    described = (
+        _details(side) + (_outlines(side) if of_classes else [])
+        for side in (prediction + holes, reference + holes)
+    )
+    scales = zip(*described, strict=True)
     return max((_standard_errors(*pair) for pair in scales), default=0.0)
 
 

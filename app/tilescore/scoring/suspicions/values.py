@@ -9,15 +9,23 @@ import numpy as np
 from tilescore.results import Evidence, Needs
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.decoding import data_range
-from tilescore.scoring.suspicions.lattice import LEAST_POINTS, Comparison, Sample, compare
+from tilescore.scoring.suspicions.lattice import (
+    FINE,
+    LEAST_POINTS,
+    Comparison,
+    Sample,
+    at_points,
+    axis,
+    compare,
+)
 from tilescore.scoring.suspicions.relatedness import SIGNIFICANT, detrended, significance
 from tilescore.scoring.tile import Tile
 
 if TYPE_CHECKING:
     from tilescore.scoring.protocol import Protocol
 
-LARGE_FACTOR = 2.75
-"""Under the 3.28 feet of a metre, and over what a poor model misjudges a whole data set by."""
+LARGE_FACTOR = 2.5
+"""Under KITTI's 256 against centimetres, and over what a poor model misjudges a data set by."""
 HUGE_FACTOR = 8.0
 LARGE_OFFSET = 10_000
 """Metres. No geoid departs this far from its ellipsoid."""
@@ -40,6 +48,8 @@ def misread_values(
         white = data_range(protocol, tile.layers["reference"].dtype)
         if protocol.kind == "image" and white:
             yield from _other_range(protocol, tile, sample, white, units)
+        elif protocol.fit_space == "log_depth":
+            yield from _other_unit_of_logarithm(protocol, line)
         else:
             yield from _other_unit(protocol, tile, line)
     if protocol.kind == "image" and len(sample.reference_bands) > 1:
@@ -48,7 +58,10 @@ def misread_values(
 
 def _is_related(protocol: "Protocol", tile: Tile) -> bool:
     sample = Sample.close(protocol, tile)
-    return significance(sample.prediction, sample.reference) > SIGNIFICANT
+    if significance(sample.prediction, sample.reference) > SIGNIFICANT:
+        return True
+    # A sparse reference has no curvature to compare, but chance gives no match as close as this.
+    return _without_tilts(sample).correlation > 0.98
 
 
 def _inverted(protocol: "Protocol", tile: Tile) -> Iterator[Evidence]:
@@ -81,7 +94,8 @@ def _inverted(protocol: "Protocol", tile: Tile) -> Iterator[Evidence]:
     message = (
         f"The prediction is read as {read_as}, but looks upside down, like {other}. Set "
         f"`quantity: {other}` in its encoding if that is what the model gives, or a negative "
-        f"`scale` if it is {read_as} that was negated."
+        f"`scale` if it is {read_as} that was negated. If it is the references that hold "
+        "disparity, set their `quantity` instead."
     )
     yield Evidence(
         code="disparity" if code == "disparity" else "inverted", message=message, needs=needs
@@ -109,7 +123,7 @@ def _other_unit(protocol: "Protocol", tile: Tile, line: Comparison) -> Iterator[
     else:
         factor, is_feet = line.slope, abs(line.slope / _FOOT - 1) < 0.03 and line.correlation > 0.98
         is_large = is_feet or not 1 / HUGE_FACTOR <= factor <= LARGE_FACTOR
-    if is_large and 1 / 2 < _relief_factor(protocol, tile) / factor < 2:
+    if is_large and 1 / 2 < _without_tilts(Sample.close(protocol, tile)).slope / factor < 2:
         needs: Needs = "some" if _size(factor) > HUGE_FACTOR else "most"
         yield _factor_evidence(
             protocol, factor, needs if _is_related(protocol, tile) else "nearly_all"
@@ -122,11 +136,22 @@ def _other_unit(protocol: "Protocol", tile: Tile, line: Comparison) -> Iterator[
         )
 
 
-def _relief_factor(protocol: "Protocol", tile: Tile) -> float:
-    """The factor once both sides' tilts are taken away, as a wrong tilt can imitate one."""
-    sample = Sample.close(protocol, tile)
+def _other_unit_of_logarithm(protocol: "Protocol", line: Comparison) -> Iterator[Evidence]:
+    bias = line.predicted_mean - line.true_mean
+    if protocol.align == "none" and abs(bias) > math.log(LARGE_FACTOR) and line.correlation > 0.5:
+        yield Evidence(
+            code="scale",
+            message=f"The predicted log-depth lies {abs(bias):.3g} from the reference's. It must "
+            "be the natural logarithm of metres: give its encoding an `offset`, such as -6.908 "
+            "for millimetres. A model that predicts relative values needs an `align`.",
+            needs="some" if abs(bias) > math.log(HUGE_FACTOR) else "most",
+        )
+
+
+def _without_tilts(sample: Sample) -> Comparison:
+    """A wrong tilt can imitate a factor, and a shared one a likeness."""
     holes = 0 * sample.prediction + 0 * sample.reference
-    return compare(detrended(sample.prediction + holes), detrended(sample.reference + holes)).slope
+    return compare(detrended(sample.prediction + holes), detrended(sample.reference + holes))
 
 
 def _size(factor: float) -> float:
@@ -141,7 +166,8 @@ def _factor_evidence(protocol: "Protocol", factor: float, needs: Needs) -> Evide
         code="scale",
         message=f"The prediction looks about {size:,g} times too {how}. "
         "Check the units of both sides, and give the one that is wrong the `scale` of its unit in "
-        f"its encoding{integers}. A model that predicts relative values needs an `align`.",
+        f"its encoding (1 for metres){integers}. "
+        "A model that predicts relative values needs an `align`.",
         needs=needs,
     )
 
@@ -151,14 +177,17 @@ def _other_range(
 ) -> Iterator[Evidence]:
     line = compare(sample.prediction_bands, sample.reference_bands)
     level_factor = line.predicted_mean / line.true_mean if line.true_mean else 1
-    if _size(line.slope) < 1.7 and _size(level_factor) < 1.7:
+    black = line.predicted_mean - line.slope * line.true_mean
+    # A mean was subtracted. A model that only overshoots has its black this low, but not its mean.
+    is_centred = black < -white / 4 and line.predicted_mean < line.true_mean - white / 4
+    is_centred |= black < -1.25 * white
+    if _size(line.slope) < 1.7 and _size(level_factor) < 1.7 and not is_centred:
         return
     predicted = sample.prediction_bands[~np.isnan(sample.prediction_bands + sample.reference_bands)]
     peak = abs(predicted).max()
     # The stored values that the line gives to the reference's black and white.
-    black = line.predicted_mean - line.slope * line.true_mean
     ends = [(end - units[1]) / units[0] for end in (black, black + line.slope * white)]
-    usual = [r for r in _USUAL_RANGES if max(map(abs, np.subtract(ends, r))) < (r[1] - r[0]) / 12]
+    usual = [r for r in _USUAL_RANGES if max(map(abs, np.subtract(ends, r))) < (r[1] - r[0]) / 6]
     needs: Needs = "some"
     if not (
         (0 < peak < white / 100 and line.true_mean > max(white / 16, 20 * peak))
@@ -166,14 +195,18 @@ def _other_range(
     ):
         # Blur and haze flatten an image too, but leave its mean about where it was.
         is_gain = min(_size(line.slope), _size(level_factor)) > LARGE_FACTOR
+        is_gain &= np.mean(predicted == 0) < np.mean(sample.reference_bands == 0) + 0.1  # Clipped.
         is_usual = usual and usual[0][1] <= 1 and _size(line.slope) > 1.7 and line.correlation > 0.9
-        if not (line.correlation > 0.5 and (is_gain or is_usual)):
+        is_centred &= line.correlation > 0.7 and predicted.min() < -white / 8
+        if not (line.correlation > 0.5 and (is_gain or is_usual or is_centred)):
             return
         if not _is_related(protocol, tile):
             needs = "nearly_all"
         elif _size(line.slope) < HUGE_FACTOR:
             needs = "most"
     example = f", which here looks like [{usual[0][0]}, {usual[0][1]}]" if usual else ""
+    if not usual and black < 0 and len(sample.reference_bands) > 1:
+        example = ". If each band had its own mean subtracted, undo that instead"
     stored = sorted(
         (float(end) - units[1]) / units[0] for end in (predicted.min(), predicted.max())
     )
@@ -219,18 +252,40 @@ def _bands(sample: Sample) -> tuple[Array, Array]:
 
 
 def _best_order(predicted: Array, true: Array, is_absolute: bool) -> Array | None:
-    """The reference's band that each of the prediction's matches, if that halves the error."""
+    """The reference's band that each of the prediction's matches, if that halves their error."""
     if not is_absolute:
         predicted, true = ((side - side.mean()) / side.std() for side in (predicted, true))
     powers = [np.einsum("ij,ij->i", side, side) for side in (predicted, true)]
     errors = powers[0][:, None] + powers[1] - 2 * predicted @ true.T
-    enough = errors.trace() / 2 - 1e-9 * powers[1].sum()
-    if not errors.min(axis=1).sum() < enough:
+    if not (errors.min(axis=1) < errors.diagonal() - 1e-9 * powers[1]).any():
         return None
     from scipy.optimize import linear_sum_assignment
 
     bands, order = linear_sum_assignment(errors)
-    return order if errors[bands, order].sum() < enough else None
+    if not len(moved := bands[order != bands]):
+        return None
+    # Blur gives all bands much the same error, which would hide what the order changes.
+    before, after = (predicted[moved] - true[each] for each in (moved, order[moved]))
+    return order if after.var(axis=0).sum() < before.var(axis=0).sum() / 2 else None
+
+
+def reference_unit(protocol: "Protocol", tile: Tile) -> Iterator[Evidence]:
+    """Evidence that reference depths are not in the unit of the data set that a preset is for."""
+    if not protocol.has_preset_max_depth:
+        return
+    layer, limit = tile.layers["reference"], protocol.value_range[1]
+    lattice = axis(layer.shape[1], FINE), axis(layer.shape[2], FINE)
+    depths = at_points(layer, lattice, (0, math.inf))
+    if (depths >= limit).sum() > max((depths < limit).sum(), LEAST_POINTS):
+        yield Evidence(
+            code="scale",
+            side="reference",
+            message=f"Most of the reference lies beyond the {limit:g} m of the {protocol.extends} "
+            "preset, and would not be scored. Set `depth_scale` to the stored value of one metre "
+            "if it holds integers, or else give the metres in one unit as `scale` in "
+            "`reference_encoding`.",
+            needs="most",
+        )
 
 
 def reference_range(protocol: "Protocol", tile: Tile, bands: Array) -> Iterator[Evidence]:
@@ -242,7 +297,8 @@ def reference_range(protocol: "Protocol", tile: Tile, bands: Array) -> Iterator[
     if (values := bands[~np.isnan(bands)]).size < LEAST_POINTS:
         return
     needs: Needs = "some"
-    if protocol.needs_black and np.count_nonzero(values < -white / 10) > values.size / 50:
+    matters = protocol.needs_black or np.ptp(values) > 1.25 * white
+    if matters and np.count_nonzero(values < -white / 10) > values.size / 50:
         fault = "far below black, which is taken to be 0"
     elif values.mean() > 4 * white:
         fault = f"far above the data range of {white:g}"
