@@ -30,10 +30,11 @@ def test_arrays_and_files_give_the_same_report(tmp_path):
     expected = score(prediction, HEIGHTS, "terrain-affine", pixel_size=2, ortho=ortho)
 
     assert expected.metrics["photo_consistency"].n == 1
-    assert score(prediction[None], reference, "terrain-affine", ortho=ortho_file) == expected
-    assert (
-        score(str(tmp_path / "any name.npy"), reference, "terrain-affine", ortho=ortho) == expected
-    )
+    mapped = score(prediction[None], reference, "terrain-affine", ortho=ortho_file)
+    assert score(str(tmp_path / "any name.npy"), reference, "terrain-affine", ortho=ortho) == mapped
+    # Only a map knows true north, from which the fitted sun's azimuth is given.
+    without_sun = {"tiles": {0: {"details"}}}
+    assert mapped.model_dump(exclude=without_sun) == expected.model_dump(exclude=without_sun)
 
 
 def test_a_mask_keyword_leaves_pixels_out():
