@@ -1,4 +1,4 @@
-"""Values that mean something else: inverted, in another unit or range, or in other bands."""
+"""Values that mean something else: inverted, or in another unit or range."""
 
 import math
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ import numpy as np
 from tilescore.results import Evidence, Needs
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.decoding import data_range
+from tilescore.scoring.suspicions.bands import other_bands
 from tilescore.scoring.suspicions.lattice import (
     FINE,
     LEAST_POINTS,
@@ -53,7 +54,7 @@ def misread_values(
         else:
             yield from _other_unit(protocol, tile, line)
     if protocol.kind == "image" and len(sample.reference_bands) > 1:
-        yield from _other_bands(protocol, tile, sample)
+        yield from other_bands(protocol, tile, sample)
 
 
 def _is_related(protocol: "Protocol", tile: Tile) -> bool:
@@ -217,56 +218,6 @@ def _other_range(
         f"white as `range` in its encoding{example}.",
         needs=needs,
     )
-
-
-def _other_bands(protocol: "Protocol", tile: Tile, sample: Sample) -> Iterator[Evidence]:
-    if _best_order(*_bands(sample), protocol.align == "none") is None:
-        return
-    predicted, true = _bands(sample := Sample.close(protocol, tile))
-    if (order := _best_order(predicted, true, protocol.align == "none")) is None:
-        return
-    # A colour cast can imitate a swap in the bands' levels, but not in each band's own pattern.
-    unexplained = 1 - np.corrcoef(predicted, true)[: len(true), len(true) :].clip(0) ** 2
-    moved = np.flatnonzero(order != np.arange(len(order)))
-    if not unexplained[moved, order[moved]].sum() < 0.9 * unexplained[moved, moved].sum() - 1e-6:
-        return
-    # The sample's bands are already in the order that the encoding gives.
-    stored = order[protocol.encoding.band_order(len(order))]
-    bands = "".join("rgb"[n] for n in stored) if len(order) == 3 else str((stored + 1).tolist())
-    related = significance(sample.prediction, sample.reference) > SIGNIFICANT
-    yield Evidence(
-        code="bands",
-        message="The prediction's bands match the reference's in another order. "
-        f"Set `bands: {bands}` in its encoding.",
-        needs="some" if related else "nearly_all",
-    )
-
-
-def _bands(sample: Sample) -> tuple[Array, Array]:
-    """Each side as [bands, points], where every band of both has a value."""
-    sides = sample.prediction_bands, sample.reference_bands
-    if sample.moved[0].points == sample.reference.size:
-        return sides[0].reshape(len(sides[0]), -1), sides[1].reshape(len(sides[1]), -1)
-    scored = ~np.isnan(sample.prediction + sample.reference)
-    return sides[0][:, scored], sides[1][:, scored]
-
-
-def _best_order(predicted: Array, true: Array, is_absolute: bool) -> Array | None:
-    """The reference's band that each of the prediction's matches, if that halves their error."""
-    if not is_absolute:
-        predicted, true = ((side - side.mean()) / side.std() for side in (predicted, true))
-    powers = [np.einsum("ij,ij->i", side, side) for side in (predicted, true)]
-    errors = powers[0][:, None] + powers[1] - 2 * predicted @ true.T
-    if not (errors.min(axis=1) < errors.diagonal() - 1e-9 * powers[1]).any():
-        return None
-    from scipy.optimize import linear_sum_assignment
-
-    bands, order = linear_sum_assignment(errors)
-    if not len(moved := bands[order != bands]):
-        return None
-    # Blur gives all bands much the same error, which would hide what the order changes.
-    before, after = (predicted[moved] - true[each] for each in (moved, order[moved]))
-    return order if after.var(axis=0).sum() < before.var(axis=0).sum() / 2 else None
 
 
 def reference_unit(protocol: "Protocol", tile: Tile) -> Iterator[Evidence]:
