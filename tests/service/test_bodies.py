@@ -65,6 +65,8 @@ def traced():
 async def test_no_byte_is_read_for_what_is_missing_or_anothers(service, names):
     app, missing = application(service), dict.fromkeys(names, "nothing")
     stranger = access.create(service, NewToken(name="stranger", scope="submit")).token
+    owners = await Call(app, "PUT /v1/runs/{run}/tiles/a".format(**names), npy(heights("a")))
+    assert owners.status == 202
     for line, headers in (UPLOADS | OTHER_BODIES | SCENE).items():
         call = await Call(app, line.format(**missing), b"{}", headers=headers)
         assert (call.status, call.bytes_read) == (404, 0), line

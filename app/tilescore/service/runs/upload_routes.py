@@ -1,13 +1,16 @@
 """The calls that bring predictions: a whole run, a tile, many tiles or a scene."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Annotated, BinaryIO
 
-from fastapi import APIRouter, Path, Request
+from fastapi import APIRouter, Depends, Path, Request
 from starlette.concurrency import run_in_threadpool
 
 from tilescore.service.context import Service
+from tilescore.service.database import Database
 from tilescore.service.http.bodies import (
     FILES_BODY,
     RASTER_BODY,
@@ -25,19 +28,38 @@ from tilescore.service.http.dependencies import (
 )
 from tilescore.service.http.waits import Wait
 from tilescore.service.requests import Label, NewRun
-from tilescore.service.runs import cutting, lifecycle, predictions, sharing
+from tilescore.service.runs import cutting, lifecycle, predictions, queries, sharing
 from tilescore.service.runs.routes import (
     EncodingKeys,
     IdempotencyKey,
     OwnRun,
     Partial,
+    RunId,
     view_when_ended,
 )
 from tilescore.service.tables import Benchmark
+from tilescore.service.tokens.access import Caller
 from tilescore.service.uploads import Layers, NamedFile, stored_archive, stored_files, stored_raster
 from tilescore.views import Receipt, RunView
 
 router = APIRouter(tags=["Submitting"], dependencies=[SUBMIT, ROOM])
+
+
+async def _checked_run_id(service: Served, caller: Calling, run: RunId) -> str:
+    """`OwnRun`, asked only once a second, as it would add a sixth to the cost of a small tile.
+
+    A run's owner never changes, and the upload's transaction checks both again.
+    """
+    checked = _checked_runs(service.database, int(time.monotonic()))
+    if (caller, run) not in checked:
+        await run_in_threadpool(queries.visible, service, caller, run)
+        checked.add((caller, run))
+    return run
+
+
+@lru_cache(maxsize=1)
+def _checked_runs(_database: Database, _second: int) -> set[tuple[Caller, str]]:
+    return set()
 
 
 @router.post(
@@ -77,7 +99,7 @@ async def submit_run(
 async def upload_tile(
     service: Served,
     caller: Calling,
-    own: OwnRun,
+    run_id: Annotated[str, Depends(_checked_run_id)],
     tile: TileId,
     request: Request,
     layer: str = "prediction",
@@ -89,7 +111,7 @@ async def upload_tile(
 
     def take(file: BinaryIO) -> Receipt:
         with stored_raster(service, tile, layer, file.read()) as upload:
-            return sharing.upload(service, caller, own.id, upload.tiles)
+            return sharing.upload(service, caller, run_id, upload.tiles)
 
     return await take_file(request, service, take)
 
