@@ -14,6 +14,7 @@ from tilescore.scoring.maps import TileMaps
 from tilescore.scoring.protocol import resolve
 from tilescore.scoring.suite import suite_for
 from tilescore.scoring.tile import Tile
+from tilescore.service.http.bulkheads import Bulkhead
 from tilescore.web import drawing_threads, warming
 from tilescore.web.views.tile import figures
 
@@ -95,6 +96,7 @@ async def test_requests_that_wait_to_be_drawn_hold_no_thread_or_connection(
     service, runs, monkeypatch, large_values, at_once
 ):
     queued, reading, go_on, draw = [], [], Event(), drawing_threads.draw
+    monkeypatch.setattr(drawing_threads, "_DRAWING", Bulkhead("drawing", 2))
     monkeypatch.setattr(drawing_threads, "LARGE_VALUES", large_values)
     monkeypatch.setattr(drawing_threads, "draw", lambda *a: queued.append(a) or draw(*a))
     app = application(

@@ -90,6 +90,8 @@ def running(
         )
         stopped = Event()
         gc.freeze()  # Or a request would now and then wait for a search of all that is imported.
+        # Or the event loop would wait 5 ms for a busy thread after each of its system calls.
+        sys.setswitchinterval(0.0005)
 
         def serve() -> None:
             try:

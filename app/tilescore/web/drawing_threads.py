@@ -9,6 +9,7 @@ from typing import Any
 
 from fastapi import Request, Response
 
+from tilescore.local import cores
 from tilescore.rasters import Header
 from tilescore.service.http.bulkheads import Bulkhead, await_while_connected
 
@@ -17,7 +18,8 @@ LARGE_VALUES = 2048**2
 CLIENT_CLOSED_REQUEST = 499
 """The status that nginx logs for a client that has gone."""
 
-_DRAWING = Bulkhead("drawing", 2)
+_DRAWING = Bulkhead("drawing", 2 if cores() > 2 else 1)
+"""It leaves a core to the other requests."""
 _LARGE_TILE = Lock()
 
 
