@@ -17,6 +17,7 @@ from tilescore.service.http.bodies import (
     take_file,
     take_form,
 )
+from tilescore.service.http.bulkheads import Bulkhead
 from tilescore.service.http.dependencies import (
     ADMIN,
     BenchmarkName,
@@ -25,6 +26,7 @@ from tilescore.service.http.dependencies import (
     Served,
     TileId,
 )
+from tilescore.service.http.downloads import spooled
 from tilescore.service.http.waits import MAX_WAIT_SECONDS, after_wait, wait_while
 from tilescore.service.requests import NewBenchmark, Visibility
 from tilescore.service.tables import Benchmark
@@ -49,6 +51,7 @@ managing = APIRouter(prefix="/benchmarks", tags=["Managing"], dependencies=[ADMI
 
 DraftName = Annotated[str, Path(description="A draft's `id`, or a name for its newest draft.")]
 BINARY = "application/octet-stream"
+_DOWNLOADS = Bulkhead("downloads", 4)
 
 
 def _draft(service: Served, benchmark: DraftName) -> Benchmark:
@@ -163,12 +166,13 @@ def list_tiles(
     response_class=Response,
     responses={200: {"description": "The raster file.", "content": {BINARY: {}}}},
 )
-def download_layer(
+async def download_layer(
     service: Served, caller: Calling, benchmark: BenchmarkName, tile: TileId, layer: str
 ) -> Response:
     """The file as it was uploaded. Beyond `inputs`, it needs `read`; if hidden, `admin`."""
-    data = queries.layer_bytes(service, caller, benchmark, tile, layer)
-    return Response(data, media_type=BINARY, headers={"X-Content-Type-Options": "nosniff"})
+    return await _DOWNLOADS.run(
+        lambda: spooled([queries.layer_bytes(service, caller, benchmark, tile, layer)], BINARY)
+    )
 
 
 def _running_checks(_service: Service, checks: Collection[Future[None]]) -> set[Future[None]]:
