@@ -147,7 +147,10 @@ def test_a_profile_gives_the_keys_and_the_endpoint(s3, tmp_path, monkeypatch):
         open_store("s3://rasters")
 
 
-def test_a_private_authority_is_trusted_once_it_is_named(s3, tmp_path, monkeypatch):
+@pytest.mark.parametrize("variable", ["AWS_CA_BUNDLE", "SSL_CERT_FILE"])
+def test_a_private_authority_is_trusted_once_aws_or_the_system_has_it(
+    s3, tmp_path, monkeypatch, variable
+):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     with proxy(s3[0]["AWS_ENDPOINT_URL"], certificate=authority.issue_cert("127.0.0.1")) as url:
@@ -155,7 +158,7 @@ def test_a_private_authority_is_trusted_once_it_is_named(s3, tmp_path, monkeypat
         with pytest.raises(OSError, match="certificate verify failed"):
             open_store("s3://rasters").check()
 
-        monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "ca.pem"))
+        monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
         store = open_store("s3://rasters")
         assert list(store.get(store.put([b"."]))) == [b"."]
 

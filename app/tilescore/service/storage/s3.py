@@ -2,6 +2,7 @@
 
 import os
 import re
+import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -129,7 +130,10 @@ def _client(session: Session, attempts: int) -> Any:
         response_checksum_validation="when_required",
     )
     # The AWS tools read AWS_REGION, but botocore only AWS_DEFAULT_REGION.
-    return session.create_client("s3", os.environ.get("AWS_REGION") or None, config=config)
+    region = os.environ.get("AWS_REGION") or None
+    # botocore has authorities of its own, but Redis and webhooks are checked against the system's.
+    authorities = session.get_config_variable("ca_bundle") or ssl.get_default_verify_paths().cafile
+    return session.create_client("s3", region, verify=authorities, config=config)
 
 
 def _key(digest: str) -> str:
