@@ -60,7 +60,7 @@ def test_a_rescoring_inherits_a_failure_and_not_a_pass(http, bench, query):
     ok(gate(http, run, STRICT))
     again = rescored(http, run, **query)
 
-    refused(promote(http, bench, again), 409, "gate_not_passed", run)
+    refused(promote(http, bench, again), 409, "gate_not_passed", run, f"Gate {again} first")
     ok(gate(http, run, LENIENT))
     ok(promote(http, bench, again))
     ok(gate(http, again, LENIENT))

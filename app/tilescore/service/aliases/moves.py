@@ -110,11 +110,15 @@ def _check_gate(session: Session, run: Run, force: bool) -> tuple[int | None, bo
         return None, False
     gate, passed = decision
     if not (passed or force):
-        other = f" on run {gate.run_id}, which has the same predictions," * (gate.run_id != run.id)
+        reason = f"its latest gate did not pass (verdict {gate.id})."
+        if gate.run_id != run.id:
+            reason = (
+                f"it has no gate of its own, and run {gate.run_id}, which has the same "
+                f"predictions, did not pass its latest (verdict {gate.id}). Gate {run.id} first."
+            )
         raise GateNotPassed(
-            f"Run {run.id} was not promoted, because its latest gate{other} did not pass "
-            f"(verdict {gate.id}). To release it all the same, pass --force (`force`), which the "
-            "alias's history records."
+            f"Run {run.id} was not promoted, because {reason} To release it all the same, pass "
+            "--force (`force`), which the alias's history records."
         )
     return gate.id, not passed
 
