@@ -28,6 +28,7 @@ FIRST_CONTACT_SECONDS = 3.0
 """Enough for a server that was just started. After that, silence more likely means a wrong URL."""
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 3.0
 _PROXY_ERRORS: dict[int, type[ServiceError]] = {
+    408: Unavailable,
     429: TooManyRequests,
     502: Unavailable,
     503: Unavailable,
