@@ -6,15 +6,17 @@ python -m benchmarks.gate
 from functools import partial
 
 import numpy as np
+from pydantic_core import from_json, to_json
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import interleaved, ssim_call
 from tilescore.evaluate.metadata import TileMetadata
-from tilescore.results import TileRecord
-from tilescore.scoring import statistics
+from tilescore.results import TileOutcome
+from tilescore.scoring import arrow, statistics
 from tilescore.scoring.protocol import resolve
-from tilescore.scoring.statistics.columns import Column
+from tilescore.scoring.recording import rows_of
 from tilescore.scoring.suite import suite_for
+from tilescore.scoring.table import Key, ResultsTable, Rows
 from tilescore.verdicts import Policy
 
 TILES, RUNS, CLASSES, REPEATS = 10_000, 1_000, 150, 4
@@ -27,7 +29,7 @@ def errors(rng):
 def classes(rng):
     hits, extra, missed = rng.integers(1, 500, (3, 10))
     parts = np.sort(rng.choice(CLASSES, 10, replace=False)), hits, hits + extra, hits + missed
-    return dict(zip(("labels", "hits", "predicted", "true"), map(list, parts), strict=True))
+    return dict(zip(("labels", "hits", "predicted", "true"), parts, strict=True))
 
 
 CASES = {
@@ -44,13 +46,21 @@ def tiles_in(scenes):
     }
 
 
-def records_of(rng, suite, ids, parts_of):
-    """Records in which ten metrics have the same parts. Nothing is shared between rules."""
-    scorer = next(iter(suite.scorers.values()))
-    for tile_id in ids:
-        parts = parts_of(rng)
-        scores, parts = (dict.fromkeys(suite.scorers, x) for x in (scorer.score(parts), parts))
-        yield TileRecord(id=tile_id, coverage=1, scores=scores, parts=parts)
+def table_of(rng, suite, ids, parts_of):
+    """A table in which ten metrics have the same rows."""
+    tiles, each = [TileOutcome(id=tile) for tile in ids], [parts_of(rng) for _ in ids]
+    rows = rows_of(next(iter(suite.scorers.values())), each, tiles)
+    return ResultsTable(tiles, {Key(name): rows for name in suite.scorers})
+
+
+class Stored(dict):
+    """Rows that are read from their bytes each time, as a server reads them."""
+
+    def __init__(self, rows):
+        super().__init__({key: arrow.rows_to_bytes(key, each) for key, each in rows.items()})
+
+    def __getitem__(self, key):
+        return arrow.rows_from_bytes(super().__getitem__(key))
 
 
 def timed(jobs):
@@ -64,11 +74,11 @@ def time_gate(rng, preset, metric, aggregate, parts_of, scenes):
     metrics = [{"metric": metric, "name": f"m{k}", "aggregate": aggregate} for k in range(10)]
     suite, tiles = suite_for(resolve(preset, {"metrics": metrics})), tiles_in(scenes)
     frame = statistics.Frame(suite, tiles)
-    records = {name: list(records_of(rng, suite, tiles, parts_of)) for name in "ab"}
+    tables = {name: table_of(rng, suite, tiles, parts_of) for name in "ab"}
     common = {"benchmark": "b@1", "metric_versions": {}, "unranked": None}
     run, baseline = (
-        statistics.ScoredRun(id=name, columns=statistics.pack(frame, own), **common)
-        for name, own in records.items()
+        statistics.ScoredRun(id=name, table=Stored(own.rows), **common)
+        for name, own in tables.items()
     )
     rules = [{"metric": name, "max_regression": "1%"} for name in suite.metrics]
     policy = Policy(baseline="b", rules=rules)
@@ -77,24 +87,24 @@ def time_gate(rng, preset, metric, aggregate, parts_of, scenes):
         verdict = statistics.gate(statistics.Frame(suite, tiles), policy, run, {"b": baseline})
         assert all(check.bounds for check in verdict.checks)
 
-    return timed({"gate": gate, "pack": partial(statistics.pack, frame, records["a"])})
+    return timed({"gate": gate, "pack": partial(Stored, tables["a"].rows)})
 
 
 def time_leaderboard(rng):
     suite = suite_for(resolve("terrain-metric", {"metrics": ["rmse"]}))
     frame = statistics.Frame(suite, tiles_in(0))
     columns = [
-        {"rmse": Column(rng.lognormal(run / RUNS, 0.5, TILES), "").to_bytes(frame)}
-        for run in range(RUNS)
+        Stored({Key("rmse"): Rows(rng.lognormal(run / RUNS, 0.5, TILES))}) for run in range(RUNS)
     ]
 
     def estimates():
         return [statistics.estimate(frame, own, "rmse") for own in columns]
 
-    stored = [own.to_bytes() for own in estimates()]
+    stored = [to_json(own.to_json()) for own in estimates()]
 
     def rank():
-        ranked = sorted(map(statistics.Estimate.from_bytes, stored), key=lambda own: own.badness)
+        loaded = (statistics.Estimate.from_json(from_json(text)) for text in stored)
+        ranked = sorted(loaded, key=lambda own: own.badness)
         return list(statistics.groups(ranked)), [statistics.interval(own) for own in ranked]
 
     return timed({"rank": rank, "estimates": estimates})
@@ -102,12 +112,12 @@ def time_leaderboard(rng):
 
 def main():
     rng = np.random.default_rng()
-    print(f"| ten regression rules on | the gate | packing a run, once |\n{'|---' * 3}|")
+    print(f"| ten regression rules on | the gate | storing a run, once |\n{'|---' * 3}|")
     for name, case in CASES.items():
         print(f"| {name} | {' | '.join(time_gate(rng, *case))} |", flush=True)
     ranking, estimating = time_leaderboard(rng)
     print(f"\nGroups and intervals of {RUNS:,} runs, from stored estimates: {ranking}")
-    print(f"Making those estimates from packed runs: {estimating}")
+    print(f"Making those estimates from stored rows: {estimating}")
 
 
 if __name__ == "__main__":

@@ -11,11 +11,11 @@ import numpy as np
 from scipy import stats
 
 from tilescore.evaluate.metadata import TileMetadata
-from tilescore.scoring.pooling import Band, Part
 from tilescore.scoring.protocol import resolve
+from tilescore.scoring.states import Part
 from tilescore.scoring.statistics import Frame, ScoredRun, gate
-from tilescore.scoring.statistics.columns import Column
 from tilescore.scoring.suite import suite_for
+from tilescore.scoring.table import Key, Rows
 from tilescore.verdicts import Policy
 
 SCENES = 5, 10, 50
@@ -43,10 +43,10 @@ def lognormal(rng, scene_of):
 
 
 def macro(rng, scene_of, differences):
-    """Columns whose means differ by the margin, 0.1, plus 0.05 of `differences`."""
+    """Rows whose means differ by the margin, 0.1, plus 0.05 of `differences`."""
     before = 1 + rng.lognormal(0, 0.5, scene_of[-1] + 1)[scene_of]
     after = before + 0.1 + 0.05 * differences
-    return Column(after, ""), Column(before, ""), after - before - 0.1
+    return Rows(after), Rows(before), after - before - 0.1
 
 
 def micro(rng, scene_of, differences):
@@ -56,8 +56,8 @@ def micro(rng, scene_of, differences):
     after = before * 1.05**2 * (1 + 0.05 * differences)
 
     def column(mse):
-        parts = {"sum": Part(mse * count, rows), "count": Part(count, rows)}
-        return Column(np.sqrt(mse), "", {"": Band(rows, parts)})
+        parts = {"sum": Part(rows, mse * count), "count": Part(rows, count)}
+        return Rows(np.sqrt(mse), {}, {"": parts})
 
     return column(after), column(before), np.sqrt(after) - 1.05 * np.sqrt(before)
 
@@ -83,16 +83,16 @@ def simulate(case, sizes, scenes, trials, better=0):
             tiles = {f"{k:06}": TileMetadata(scene=f"s{own}") for k, own in enumerate(scene_of)}
             frame = Frame(suite, tiles)
         after, before, excess = runs_of(rng, scene_of, differ(rng, scene_of) - better)
-        verdict = gate(frame, policy, _run(frame, "a", after), {"b": _run(frame, "b", before)})
+        verdict = gate(frame, policy, _run("a", after), {"b": _run("b", before)})
         means = np.bincount(scene_of, excess) / np.bincount(scene_of)
         tally[verdict.status] += 1
         tally["t"] += means.mean() + t * means.std(ddof=1) / np.sqrt(scenes) <= 0
     return {name: tally[name] / trials for name in ("pass", "fail", "t")}
 
 
-def _run(frame, name, column):
-    columns = {"rmse": column.to_bytes(frame)}
-    return ScoredRun(id=name, benchmark="b@1", metric_versions={}, unranked=None, columns=columns)
+def _run(name, rows):
+    table = {Key("rmse"): rows}
+    return ScoredRun(id=name, benchmark="b@1", metric_versions={}, unranked=None, table=table)
 
 
 def main(trials=4000):

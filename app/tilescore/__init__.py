@@ -9,13 +9,14 @@ if TYPE_CHECKING:
     from tilescore.evaluate.offline import score
     from tilescore.results import Report
     from tilescore.scoring.arrays import Array
-    from tilescore.scoring.metric import Metric, Undefined
+    from tilescore.scoring.metric import Curve, Metric, Undefined
     from tilescore.scoring.metrics.binary import CountRatio
 
 __all__ = [
     "Array",
     "Client",
     "CountRatio",
+    "Curve",
     "Metric",
     "Report",
     "TilescoreError",
@@ -28,6 +29,7 @@ _HOMES = {
     "Array": "scoring.arrays",
     "Client": "client",
     "CountRatio": "scoring.metrics.binary",
+    "Curve": "scoring.metric",
     "Metric": "scoring.metric",
     "Report": "results",
     "TilescoreError": "errors",

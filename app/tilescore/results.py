@@ -152,17 +152,25 @@ class Findings(Result):
         return [each.message for each in self.evidence if each.needs != "nearly_all"]
 
 
-class TileRecord(TileResult):
-    """A tile's result with all that is needed to pool it with others later, without rasters."""
+class TileOutcome(Result):
+    """A tile's own row of the results table: all that is known of it but its scores."""
 
-    parts: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    id: str
+    is_missing: bool = False
+    coverage: float = 0.0
+    scale: float | None = None
+    shift: float | None = None
+    details: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    warnings: list[str] = Field(default_factory=list)
+    error: str | None = None
+    device: str | None = None
     evaded: list[str] = Field(default_factory=list)
     """Metrics that the reference supports, and that are null because of the prediction."""
     findings: Findings | None = None
 
-    def result(self) -> TileResult:
-        """The part that users see."""
-        return TileResult(**{name: getattr(self, name) for name in TileResult.model_fields})
+    def with_scores(self, scores: dict[str, float | None], reasons: dict[str, str]) -> TileResult:
+        """The tile's result as users see it."""
+        return TileResult(**vars(self), scores=scores, reasons=reasons)
 
 
 class Suspicion(Result):
@@ -177,6 +185,25 @@ class Suspicion(Result):
     """The evidence, and the encoding that would read the files otherwise."""
 
 
+class StratumSummary(Result):
+    """The metrics over one class of pixels."""
+
+    pixels: int
+    """How many valid pixels of the references are in the class."""
+    metrics: dict[str, MetricSummary]
+
+
+class CurveTable(Result):
+    """A curve, as columns of equal length."""
+
+    columns: dict[str, list[Any]]
+    units: dict[str, str]
+    """Each column's unit, which is empty for a plain number."""
+
+    def __getitem__(self, column: str) -> list[Any]:
+        return self.columns[column]
+
+
 class Summary(Result):
     """A set of tiles, pooled."""
 
@@ -188,6 +215,9 @@ class Summary(Result):
     """Why these numbers cannot be ranked against others; null when they can."""
     suspicions: list[Suspicion] = Field(default_factory=list)
     """Those that stand. Each is also among the `warnings`, and is a reason in `unranked`."""
+    strata: dict[str, dict[str, StratumSummary]] = Field(default_factory=dict)
+    """By stratum and by class. A class that has no pixel is left out."""
+    curves: dict[str, CurveTable] = Field(default_factory=dict)
 
 
 class Report(Summary):

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from tilescore.results import TileRecord
+from tilescore.scoring import arrow
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.metric import Metric
 from tilescore.scoring.protocol import metric_of, resolve
 from tilescore.scoring.suite import Suite, suite_for
+from tilescore.scoring.table import Key, ResultsTable
 from tilescore.scoring.tile import Tile
 
 _SETTINGS: dict[str, dict[str, Any]] = {
@@ -86,14 +87,14 @@ class Trial:
         layers = {name: 0.5 + 0.5 * rng.random((1, *size[1:])) for name in sorted(others)}
         return Tile(f"tile{seed}", {"prediction": sides[0], "reference": sides[1], **layers})
 
-    def records(self, *tiles: Tile) -> list[TileRecord]:
-        records = list(self.suite.score(tiles))
+    def results(self, *tiles: Tile) -> ResultsTable:
+        records = self.suite.score(tiles)
         for record in records:
             assert record.error is None, record.error
         return records
 
     def score(self, tile: Tile, **layers: Array) -> float | None:
-        [record] = self.records(replace(tile, layers={**tile.layers, **layers}))
+        [record] = self.results(replace(tile, layers={**tile.layers, **layers}))
         return record.scores[self.name]
 
 
@@ -106,7 +107,7 @@ def _same(first: float | None, second: float | None, tolerance: float = 1e-5) ->
 
 def scores_a_plain_tile(trial: Trial) -> None:
     """A complete tile has a score, and the same one each time."""
-    [record] = trial.records(trial.tile(0))
+    [record] = trial.results(trial.tile(0))
     assert record.scores[trial.name] is not None, record.reasons[trial.name]
     _same(record.scores[trial.name], trial.score(trial.tile(0)), 0)
 
@@ -123,19 +124,24 @@ def ignores_invalid_pixels(trial: Trial) -> None:
 def batches_and_pools(trial: Trial) -> None:
     """Tiles scored together, or alone and stored, give the same scores and the same run."""
     tiles = [trial.tile(seed) for seed in range(3)]
-    together = trial.records(*tiles)
-    stored = [trial.records(tile)[0].model_dump_json() for tile in tiles]
-    alone = [TileRecord.model_validate_json(text) for text in stored]
-    for one, other in zip(together, alone, strict=True):
+    together = trial.results(*tiles)
+    alone = [arrow.from_bytes(arrow.to_bytes(trial.results(tile))) for tile in tiles]
+    for one, [other] in zip(together, alone, strict=True):
         _same(one.scores[trial.name], other.scores[trial.name])
-    runs = (trial.suite.summarize(own).metrics[trial.name] for own in (together, alone[::-1]))
+    runs = (
+        trial.suite.summarize(own).metrics[trial.name]
+        for own in (together, ResultsTable.concatenate(alone[::-1]))
+    )
     _same(next(runs).value, next(runs).value)
 
 
 def does_not_grow_with_the_run(trial: Trial) -> None:
     """Three copies of a tile have the value of one. Skip it for a total."""
-    [record] = trial.records(trial.tile(7))
-    _same(record.scores[trial.name], trial.suite.summarize([record] * 3).metrics[trial.name].value)
+    table = trial.results(*(replace(trial.tile(7), id=f"copy{n}") for n in range(3)))
+    # Pooled quantiles are sketched, and so are only near the exact ones.
+    is_sketched = "counts" in table[Key(trial.name)].states.get("", {})
+    pooled = trial.suite.summarize(table).metrics[trial.name].value
+    _same(next(iter(table)).scores[trial.name], pooled, 1e-2 if is_sketched else 1e-5)
 
 
 def prefers_the_truth(trial: Trial) -> None:
@@ -151,14 +157,16 @@ def cannot_be_dodged(trial: Trial) -> None:
     """A constant prediction gets a score, or keeps the run from being ranked."""
     tile = trial.tile(3)
     constant = np.zeros_like(tile.layers["prediction"])
-    records = trial.records(tile, replace(tile, layers={**tile.layers, "prediction": constant}))
-    dropped = records[1].scores[trial.name] is None
+    records = trial.results(
+        tile, replace(tile, id="constant", layers={**tile.layers, "prediction": constant})
+    )
+    dropped = list(records)[1].scores[trial.name] is None
     assert not dropped or trial.suite.summarize(records).unranked, "its tile left the average"
 
 
 def survives_odd_tiles(trial: Trial) -> None:
     """Tiny, thin and empty tiles are scored or null. None fails."""
-    trial.records(*(trial.tile(4, shape) for shape in [(1, 1), (2, 3), (1, 40), (33, 7)]))
+    trial.results(*(trial.tile(4, shape) for shape in [(1, 1), (2, 3), (1, 40), (33, 7)]))
     assert trial.score(trial.tile(5), mask=np.zeros((1, *trial.shape))) is None
 
 

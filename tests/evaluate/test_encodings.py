@@ -100,7 +100,7 @@ def test_an_encoded_prediction_scores_as_the_plain_one(
     upload = TileFiles("t", {name: to_bytes(from_array(side)) for name, side in sides.items()})
 
     assert ranked(stored, reference, protocol, encoding=encoding) == same(expected)
-    assert next(score_tiles(suite, [upload])).scores == same(expected)
+    assert next(iter(score_tiles(suite, [upload]))).scores == same(expected)
 
 
 @pytest.mark.parametrize(

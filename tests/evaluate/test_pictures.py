@@ -112,7 +112,7 @@ def test_a_yes_no_map_that_would_be_misread_is_refused(tmp_path, name, save, cau
 
     with pytest.raises(InvalidInput, match=cause):
         tilescore.score(DISC, path, "binary-mask")
-    assert cause in next(score_tiles(suite, [upload])).error
+    assert cause in next(iter(score_tiles(suite, [upload]))).error
 
 
 def test_nodata_is_a_hole_in_a_yes_no_map_and_no_in_a_mask_layer(tmp_path):
@@ -175,7 +175,7 @@ def test_such_a_png_is_refused_as_the_prediction_of_a_whole_scene(tmp_path):
     [(_, cut)] = cut_prediction(protocol, optimised(tmp_path / "a.png", greys), tiles)
     upload = TileFiles("a", {"prediction": cut, "reference": npy(greys)})
 
-    assert "stores 0 for the grey 3" in next(score_tiles(suite_for(protocol), [upload])).error
+    assert "stores 0 for the grey 3" in next(iter(score_tiles(suite_for(protocol), [upload]))).error
 
 
 def test_a_grey_palette_that_changes_no_score_is_read(tmp_path):

@@ -160,7 +160,7 @@ def test_uploaded_tiles_score_as_the_scene_does_offline(tmp_path, save, settings
         for t in tiles
     ]
     if waits_for_scene(suite.protocol, tiles[0].metadata):
-        assert "has none yet" in next(score_tiles(suite, files)).error
+        assert "has none yet" in next(iter(score_tiles(suite, files))).error
         kept = align_scene(suite, files[::-1]).model_dump_json()
         files = with_alignment(files, SceneAlignment.model_validate_json(kept))
     records = list(score_tiles(suite, files))

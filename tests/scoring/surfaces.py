@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.harness import fractal
+from tilescore.scoring import arrow
 from tilescore.scoring.protocol import resolve
 from tilescore.scoring.suite import suite_for
 from tilescore.scoring.tile import Tile
@@ -44,8 +45,18 @@ def suite(protocol="terrain-metric", **settings):
     return suite_for(resolve(protocol, settings, imports=True))
 
 
-def scored(prediction, reference, protocol="terrain-metric", *, layers=None, **settings):
-    """One tile's record."""
+def table_of(prediction, reference, protocol="terrain-metric", *, layers=None, **settings):
+    """One tile's results table."""
     given = tile(prediction=prediction, reference=reference, **(layers or {}))
-    [record] = suite(protocol, **settings).score([given])
-    return record
+    return suite(protocol, **settings).score([given])
+
+
+def scored(*arguments, **settings):
+    """One tile's result."""
+    [result] = table_of(*arguments, **settings)
+    return result
+
+
+def stored(table):
+    """A results table after a trip through storage."""
+    return arrow.from_bytes(arrow.to_bytes(table))

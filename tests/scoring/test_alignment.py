@@ -94,7 +94,7 @@ def test_a_scenes_fit_is_that_of_the_uncut_scene(align, prediction):
     uncut = scored(prediction, reference, "depthfm", align=align)
 
     fit = scenes.fit_over(map(scenes.fit_parts, tiles))
-    records = list(scenes.score(replace(each, fit=fit[:2]) for each in tiles))
+    records = scenes.score(replace(t, id=str(n), fit=fit[:2]) for n, t in enumerate(tiles))
 
     assert fit == (pytest.approx(uncut.scale), pytest.approx(uncut.shift), uncut.warnings)
     assert scenes.summarize(records).metrics["rmse"].value == pytest.approx(uncut.scores["rmse"])

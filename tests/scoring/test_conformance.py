@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 import pytest
 
-from tilescore import Array, Metric
+from tilescore import Array, Curve, Metric
 from tilescore.scoring import registry
 from tilescore.testing import check_metric
 
@@ -25,7 +25,9 @@ for total in ("true_positives", "false_positives", "false_negatives", "true_nega
 PARAMS = {"niqe": {"mean": [1.0] * 36, "covariance": np.eye(36).tolist()}}
 
 
-@pytest.mark.parametrize("name", registry.built_in())
+@pytest.mark.parametrize(
+    "name", [name for name, own in registry.built_in().items() if not issubclass(own, Curve)]
+)
 def test_a_built_in_metric_conforms(name, request):
     if name == "lpips":
         request.getfixturevalue("perceptual")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.scoring.surfaces import scored, suite
+from tests.scoring.surfaces import scored, suite, table_of
 from tilescore.errors import ShapeMismatch
 
 
@@ -69,9 +69,9 @@ def test_a_frame_of_another_size_is_not_given_the_nyu_crop():
 
 
 def test_millimetres_taken_for_metres_leave_the_run_unranked_and_say_why():
-    record = scored([[2.0, 3]], [[2000.0, 3000]], "depth-metric", max_depth=10)
+    table = table_of([[2.0, 3]], [[2000.0, 3000]], "depth-metric", max_depth=10)
 
-    summary = suite("depth-metric", max_depth=10).summarize([record])
+    summary = suite("depth-metric", max_depth=10).summarize(table)
 
     assert "No tile's reference has a valid pixel" in summary.unranked
     assert "Are they metres?" in summary.warnings[1]

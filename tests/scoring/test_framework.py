@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tilescore
-from tests.scoring.surfaces import scored, suite, terrain, tile
+from tests.scoring.surfaces import scored, stored, suite, terrain, tile
 from tilescore import Array, Metric, Undefined
 from tilescore.errors import InvalidInput, MissingLayer, ShapeMismatch
-from tilescore.results import TileRecord
+from tilescore.scoring.table import ResultsTable
 
 PIXELS = (1, 2, 3)
 
@@ -68,7 +68,7 @@ def summary(own, *errors, **layers):
         tile(str(k), prediction=[e], reference=[[0.0] * len(e)], **layers)
         for k, e in enumerate(errors)
     ]
-    return own.summarize(list(own.score(tiles)))
+    return own.summarize(own.score(tiles))
 
 
 @pytest.mark.parametrize(
@@ -103,14 +103,10 @@ def test_any_split_across_batches_and_workers_gives_the_same_run(order, cuts):
     )
     pairs = [terrain(seed, (16, 20 + seed // 4)) for seed in range(6)]
     tiles = [tile(str(k), prediction=p, reference=g) for k, (p, g, _) in enumerate(pairs)]
-    whole = own.summarize(list(own.score(tiles))).metrics
+    whole = own.summarize(own.score(tiles)).metrics
 
-    stored = [
-        record.model_dump_json()
-        for share in np.split(order, sorted(cuts))
-        for record in own.score(tiles[k] for k in share)
-    ]
-    split = own.summarize([TileRecord.model_validate_json(text) for text in stored]).metrics
+    shares = (stored(own.score(tiles[k] for k in share)) for share in np.split(order, sorted(cuts)))
+    split = own.summarize(ResultsTable.concatenate(shares)).metrics
 
     for name, metric in whole.items():
         assert split[name].model_dump() == pytest.approx(metric.model_dump()), name
@@ -198,9 +194,9 @@ def test_named_bands_are_scored_one_by_one_or_all_at_once():
     own = protocol("l1", {"metric": "rmse", "aggregate": "micro"}, Ratio)
     tiles = [tile(str(k), prediction=bands(k, 4.0), reference=bands(0, 0)) for k in (1.0, 7.0)]
 
-    records = list(own.score(tiles))
+    records = own.score(tiles)
 
-    assert records[0].scores == {"l1": 2.5, "rmse": 2.5, "Ratio": 0.25}
+    assert next(iter(records)).scores == {"l1": 2.5, "rmse": 2.5, "Ratio": 0.25}
     assert own.summarize(records).metrics["rmse"].value == (5 + 4) / 2
 
 

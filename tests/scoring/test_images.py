@@ -95,7 +95,7 @@ def test_psnr_is_30_db_macro_and_23_db_micro():
     both = suite("image", metrics=entries, data_range=1)
     tiles = [tile(prediction=np.full((4, 4), e), reference=np.zeros((4, 4))) for e in (0.01, 0.1)]
 
-    summary = both.summarize(list(both.score(tiles))).metrics
+    summary = both.summarize(both.score(tiles)).metrics
 
     assert summary["psnr"].value == pytest.approx(30)
     assert summary["pooled"].value == pytest.approx(22.967, abs=1e-3)

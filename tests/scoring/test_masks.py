@@ -15,7 +15,7 @@ seeds = st.integers(0, 9999)
 def pooled(protocol, pairs, **settings):
     own = suite(protocol, **settings)
     tiles = [tile(str(k), prediction=p, reference=g) for k, (p, g) in enumerate(pairs)]
-    return own.summarize(list(own.score(tiles)))
+    return own.summarize(own.score(tiles))
 
 
 def values(summary):

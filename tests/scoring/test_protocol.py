@@ -62,7 +62,7 @@ def test_without_the_presets_ranking_metric_the_first_one_ranks():
         ({"metrics": ["rmse", "rmse"]}, "its own `name`"),
         ({"metrics": ["os:system"]}, "imports no metric by path"),
         ({"metrics": [{"metric": "rmse", "agregate": "micro"}]}, "Did you mean aggregate"),
-        ({"metrics": [{"metric": "nmad", "aggregate": "micro"}]}, "cannot be aggregated"),
+        ({"metrics": [{"metric": "ms_ssim_topo", "aggregate": "micro"}]}, "cannot be aggregated"),
         ({"metrics": [{"metric": "patch_swd", "params": {"patch": 9}}]}, "Did you mean patches"),
         ({"metrics": [{"metric": "rmse", "inputs": {"masks": "x"}}]}, "Did you mean mask"),
     ],

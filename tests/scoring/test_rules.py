@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.scoring.surfaces import holes, scored, suite, terrain, tile
+from tests.scoring.surfaces import holes, scored, suite, table_of, terrain, tile
 from tilescore.scoring import registry
 
 seeds = st.integers(0, 9999)
@@ -30,8 +30,8 @@ def test_the_terrain_presets_hold_every_metric_of_elevation():
     kinds = {name: metric.kinds for name, metric in registry.built_in().items()}
     of_elevation = {name for name in kinds if kinds[name][0] == "elevation"}
 
-    assert set(suite("terrain-metric").metrics) == of_elevation
-    assert set(suite("terrain-affine").metrics) == of_elevation
+    assert set(suite("terrain-metric").measured) == of_elevation
+    assert set(suite("terrain-affine").measured) == of_elevation
 
 
 @given(seeds, shapes, protocols, st.sampled_from([*FILLS, 0, -9999, 1e20]), st.sampled_from("fd"))
@@ -80,10 +80,10 @@ def test_one_wild_height_costs_the_others_no_precision(wild):
     assert score == pytest.approx(scored(prediction, reference).scores["slope_rmse"])
 
 
-def test_what_a_metrics_own_mask_hides_changes_none_of_its_scores():
+def test_a_mask_of_its_own_is_holes_to_a_metric_that_looks_at_the_whole_tile():
     prediction, reference, _ = terrain()
     clear = ~holes(0, reference.shape, 0.6)
-    names = "slope_rmse", "abs_rel", "dbf_score", "ms_ssim_topo", "patch_swd"
+    names = "dbf_score", "ms_ssim_topo", "patch_swd"
     entries = [{"metric": name, "inputs": {"mask": "clear"}} for name in names]
     expected = scored(prediction, reference, layers={"mask": clear}, metrics=list(names)).scores
 
@@ -226,13 +226,13 @@ def test_abstaining_lowers_coverage_and_unranks_the_run(seed, protocol, fill):
     prediction, reference, _ = terrain(seed)
     gaps = holes(seed, reference.shape, 0.25)
 
-    record = scored(np.where(gaps, fill, prediction), reference, protocol)
+    [record] = table = table_of(np.where(gaps, fill, prediction), reference, protocol)
 
     assert record.coverage == 1 - gaps.mean()
     masked = scored(prediction, reference, protocol, layers={"mask": ~gaps})
     assert record.scores["rmse"] == pytest.approx(masked.scores["rmse"])
-    assert "Coverage is below the required 100%" in suite(protocol).summarize([record]).unranked
-    assert suite(protocol, min_coverage=0.7).summarize([record]).unranked is None
+    assert "Coverage is below the required 100%" in suite(protocol).summarize(table).unranked
+    assert suite(protocol, min_coverage=0.7).summarize(table).unranked is None
 
 
 def test_gaps_do_not_move_what_is_taken_from_the_reference():
@@ -253,22 +253,22 @@ def test_a_lattice_of_gaps_cannot_take_a_tile_out_of_an_average():
     prediction, reference, _ = terrain()
     prediction[::7, ::7] = np.nan  # 2% of the pixels, and one in every 7×7 window
 
-    record = scored(prediction, reference, min_coverage=0.9)
+    [record] = table = table_of(prediction, reference, min_coverage=0.9)
 
-    assert record.evaded == ["patch_swd"]
+    assert table.tiles[0].evaded == ["patch_swd"]
     assert record.reasons["photo_consistency"] == "the tile has no ortho"
-    assert "patch_swd" in suite(min_coverage=0.9).summarize([record]).unranked
+    assert "patch_swd" in suite(min_coverage=0.9).summarize(table).unranked
 
 
 @pytest.mark.parametrize("constant", [np.nan, 2e6, -1e12, 1e29, 1e35])
 def test_a_prediction_with_no_value_fails_its_tile(constant):
     reference = terrain()[1]
 
-    record = scored(np.full(reference.shape, constant), reference)
+    [record] = table = table_of(np.full(reference.shape, constant), reference)
 
     assert "no value" in record.error
     assert (record.scores, record.coverage) == ({}, 0)
-    assert "Scoring failed for tile t" in suite().summarize([record]).unranked
+    assert "Scoring failed for tile t" in suite().summarize(table).unranked
 
 
 @given(seeds, protocols, st.permutations(range(7)))

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.scoring.surfaces import suite, terrain, tile
-from tilescore.results import TileRecord
+from tests.scoring.surfaces import stored, suite, terrain, tile
+from tilescore.results import TileOutcome
+from tilescore.scoring.table import ResultsTable
 
 
 def run(errors, shapes=None, **settings):
@@ -12,8 +13,7 @@ def run(errors, shapes=None, **settings):
         tile(f"t{i}", prediction=np.full(shape, error), reference=np.zeros(shape))
         for i, (error, shape) in enumerate(zip(errors, shapes, strict=True))
     ]
-    stored = [record.model_dump_json() for record in suite(**settings).score(tiles)]
-    return suite(**settings).summarize([TileRecord.model_validate_json(text) for text in stored])
+    return suite(**settings).summarize(stored(suite(**settings).score(tiles)))
 
 
 def test_a_summary_gives_the_spread_over_tiles():
@@ -39,7 +39,9 @@ def test_pooled_scale_invariant_error_is_that_of_all_pixels_together():
     pairs[1][0] *= 1.2
     pooled = suite("depthfm", align="none", metrics=[{"metric": "si_log", "aggregate": "micro"}])
 
-    records = list(pooled.score(tile(prediction=p, reference=g) for p, g in pairs))
+    records = pooled.score(
+        tile(str(n), prediction=p, reference=g) for n, (p, g) in enumerate(pairs)
+    )
 
     expected = 100 * np.std([np.log(p / g) for p, g in pairs])
     assert pooled.summarize(records).metrics["si_log"].value == pytest.approx(expected, rel=1e-5)
@@ -63,18 +65,20 @@ def test_an_undefined_metric_is_null_with_a_reason():
 def test_a_null_tile_is_left_out_of_n():
     prediction, reference, _ = terrain()
     tiles = [tile(str(k), prediction=prediction, reference=k * reference) for k in (0, 1)]
-    records = list(suite().score(tiles))
+    records = suite().score(tiles)
 
     metrics = suite().summarize(records).metrics
 
     assert (metrics["rmse"].n, metrics["abs_rel"].n) == (2, 1)
-    assert metrics["abs_rel"].value == records[1].scores["abs_rel"]
+    assert metrics["abs_rel"].value == list(records)[1].scores["abs_rel"]
 
 
 def test_missing_and_failed_tiles_unrank_a_run_and_lower_its_coverage():
-    [good] = suite().score([tile("good", prediction=[[1.0]], reference=[[0.0]])])
+    good = suite().score([tile("good", prediction=[[1.0]], reference=[[0.0]])])
 
-    summary = suite().summarize([good, TileRecord(id="bad", error="It broke.")], ["a", "b"])
+    bad = ResultsTable([TileOutcome(id="bad", error="It broke.")])
+
+    summary = suite().summarize(ResultsTable.concatenate([good, bad]), ["a", "b"])
 
     assert summary.coverage == 0.25
     assert summary.metrics["rmse"].n == 1
@@ -89,7 +93,7 @@ def test_one_kind_of_warning_is_given_once():
     references = [np.arange(-k, 9.0)[None] for k in range(1, 4)]
     tiles = [tile(f"t{k}", prediction=g, reference=g) for k, g in enumerate(references)]
 
-    summary = suite("depthfm").summarize(list(suite("depthfm").score(tiles)))
+    summary = suite("depthfm").summarize(suite("depthfm").score(tiles))
 
     assert len(summary.warnings) == 1
     assert summary.warnings[0].endswith("Likewise in 2 tiles (t1, t2).")
@@ -102,11 +106,10 @@ def test_a_long_run_is_pooled_in_one_pass_and_in_any_order():
     tiles = [
         tile(str(k), prediction=p, reference=g) for k, (p, g) in enumerate(zip(*sides, strict=True))
     ]
-    records = list(own.score(tiles))
 
-    summary = own.summarize(iter(records))
+    summary = own.summarize(own.score(tiles))
 
-    assert summary == own.summarize(records[k] for k in rng.permutation(300))
+    assert summary == own.summarize(own.score(tiles[k] for k in rng.permutation(300)))
     assert summary.metrics["pixel_accuracy"].value == np.mean(sides[0] == sides[1])
     hits, either = ((join(*(sides == 3))).sum() for join in (np.logical_and, np.logical_or))
     assert summary.metrics["miou"].per_class["3"] == hits / either

@@ -73,11 +73,11 @@ def test_a_bowl_has_its_analytic_laplacian():
 def test_pixel_maps_average_to_the_scores():
     prediction, reference, ortho = terrain()
     given = tile(prediction=prediction, reference=reference, ortho=ortho, mask=~holes(1, (64, 80)))
-    [record], batch = suite().score([given]), Batch.of(suite().protocol, [given])
+    batch = Batch.of(suite().protocol, [given])
     mapped = {n: s for n, s in suite().scorers.items() if hasattr(s.metric, "pointwise")}
 
     for name, scorer in mapped.items():
-        values, parts = scorer.pixel_map(batch), record.parts[name]
+        values, [parts] = scorer.pixel_map(batch), scorer.measure({"": batch})
         assert values.shape == (1, 1, 64, 80)
         assert np.isfinite(values).sum() == parts["count"], name
         assert np.nansum(values, dtype=float) == pytest.approx(parts["sum"], rel=1e-4), name

@@ -69,7 +69,7 @@ def test_corrected_takes_on_its_bases_direction_and_pools_as_it_does():
     checks = np.indices((10, 10)).sum(0) % 2 * 2.0 - 1
     tiles = [tile(prediction=7 + e * checks, reference=0 * checks) for e in (0.01, 0.1)]
 
-    summary = probav.summarize(list(probav.score(tiles))).metrics["corrected"]
+    summary = probav.summarize(probav.score(tiles)).metrics["corrected"]
 
     assert (probav.metrics["corrected"].best, probav.metrics["corrected"].unit) == ("max", "dB")
     assert (summary.mean, summary.value) == pytest.approx((30, 22.967), abs=1e-3)

@@ -4,8 +4,10 @@ import numpy as np
 
 from tests.scoring.surfaces import suite, tile
 from tilescore.evaluate.metadata import TileMetadata
-from tilescore.results import TileRecord
+from tilescore.results import TileOutcome
+from tilescore.scoring import arrow
 from tilescore.scoring.statistics import Frame, ScoredRun, gate
+from tilescore.scoring.table import Key, ResultsTable, Rows
 from tilescore.verdicts import Policy
 
 
@@ -16,16 +18,11 @@ def frame_of(tiles, scene=lambda k: None, tags=lambda k: {}, protocol="terrain-m
 
 
 def records_with(frame, scores):
-    """Records in which every metric has the given score, or is null for None."""
-    return [
-        TileRecord(
-            id=tile_id,
-            coverage=1,
-            scores=dict.fromkeys(frame.suite.metrics, score),
-            reasons=dict.fromkeys(frame.suite.metrics, "it is flat") if score is None else {},
-        )
-        for tile_id, score in zip(frame.ids, scores, strict=False)
-    ]
+    """A table in which every metric has the given score, or is null for None."""
+    tiles = [TileOutcome(id=tile_id, coverage=1) for tile_id in frame.ids[: len(scores)]]
+    reasons = {row: "it is flat" for row, score in enumerate(scores) if score is None}
+    rows = Rows(np.array(scores, float), reasons)
+    return ResultsTable(tiles, {Key(name): rows for name in frame.suite.metrics})
 
 
 def run_with(frame, scores, name="new", benchmark="mars@1"):
@@ -33,16 +30,16 @@ def run_with(frame, scores, name="new", benchmark="mars@1"):
 
 
 def score(frame, predictions, references):
-    """Records, after a trip through storage."""
+    """The results table, after a trip through storage."""
     tiles = [
         tile(tile_id, prediction=prediction, reference=reference)
         for tile_id, prediction, reference in zip(frame.ids, predictions, references, strict=True)
     ]
-    return [TileRecord.model_validate_json(r.model_dump_json()) for r in frame.suite.score(tiles)]
+    return arrow.from_bytes(arrow.to_bytes(frame.suite.score(tiles)))
 
 
-def stored(frame, records, name="new"):
-    return ScoredRun.of(frame, records, id=name, benchmark="mars@1")
+def stored(frame, table, name="new"):
+    return ScoredRun.of(frame, table, id=name, benchmark="mars@1")
 
 
 def verdict_on(new, old, *rules, frame=None, confidence=0.95, **options):

@@ -121,7 +121,9 @@ def test_the_order_of_tiles_and_records_changes_nothing():
     backwards = Frame(frame.suite, dict(reversed(labels.items())))
 
     assert compare(frame, stored(frame, new), stored(frame, old, "old")) == compare(
-        backwards, stored(backwards, new[::-1]), stored(backwards, old[::-1], "old")
+        backwards,
+        stored(backwards, new.arranged(frame.ids[::-1])),
+        stored(backwards, old.arranged(frame.ids[::-1]), "old"),
     )
 
 
@@ -139,13 +141,11 @@ def test_what_cannot_be_compared_is_refused():
     with pytest.raises(NotComparable, match="its own baseline"):
         compare(frame, run, run)
     with pytest.raises(NotComparable, match="no scores"):
-        compare(frame, run, replace(run, id="old", unranked="It was cancelled.", columns={}))
+        compare(frame, run, replace(run, id="old", unranked="It was cancelled.", table=None))
     with pytest.raises(UnknownMetric, match="Did you mean rmse"):
         compare(frame, run, replace(run, id="old"), metrics=["rsme"])
     with pytest.raises(InvalidInput, match="confidence"):
         compare(frame, run, replace(run, id="old"), confidence=95)
-    with pytest.raises(ValueError, match="another set of tiles"):
-        compare(frame_of(4), run, replace(run, id="old"))
 
 
 def test_a_hidden_comparison_shows_no_tile():

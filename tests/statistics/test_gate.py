@@ -178,7 +178,7 @@ def test_a_run_cannot_shed_the_tiles_that_it_does_badly(worst_tile):
 
 def test_an_unranked_baseline_and_a_cancelled_run_fail():
     frame = frame_of(20)
-    cancelled = replace(run_with(frame, OLD), unranked="It was cancelled.", columns={})
+    cancelled = replace(run_with(frame, OLD), unranked="It was cancelled.", table=None)
 
     assert "The baseline is unranked" in verdict_on(OLD, OLD[1:], TWO_PERCENT).checks[0].message
     assert (

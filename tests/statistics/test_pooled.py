@@ -8,6 +8,7 @@ import pytest
 from tests.statistics.made import frame_of, score, stored
 from tilescore import Array, Metric
 from tilescore.scoring.statistics import compare, estimate, interval
+from tilescore.scoring.table import Key
 
 TILES, SCENES = 16, 7
 
@@ -119,20 +120,20 @@ def test_estimates_agree_with_pooling_the_records(protocol, metrics, rasters, st
     records = score(frame, *rasters(np.random.default_rng(3)))
     *_, (name, info) = frame.suite.metrics.items()
 
-    def ranked_by(own):
-        return info.rank_key(frame.suite.summarize(own).metrics[name])
+    def ranked_by(ids):
+        return info.rank_key(frame.suite.summarize(records.arranged(list(ids))).metrics[name])
 
-    columns = stored(frame, records).columns
+    columns = stored(frame, records).table
     result = estimate(frame, columns, name)
 
     without = np.array(
-        [ranked_by([r for k, r in enumerate(records) if k % SCENES != s]) for s in range(SCENES)]
+        [ranked_by(t for k, t in enumerate(frame.ids) if k % SCENES != s) for s in range(SCENES)]
     )
     pulls = stretch * (without.mean() - without) * np.sqrt(1 - 1 / SCENES)
-    assert result.badness == pytest.approx(ranked_by(records), rel=1e-14)
+    assert result.badness == pytest.approx(ranked_by(frame.ids), rel=1e-14)
     assert np.sort(result.deviations) == pytest.approx(np.sort(pulls), rel=1e-6)
     assert estimate(frame, columns, name, {"scene": "s1"}).badness == pytest.approx(
-        ranked_by(records[1::SCENES])
+        ranked_by(frame.ids[1::SCENES])
     )
 
 
@@ -144,7 +145,7 @@ def test_noise_that_two_runs_share_cancels():
 
     rmse = compare(frame, stored(frame, score(frame, worse, references)), old).metrics["rmse"]
 
-    alone = interval(estimate(frame, old.columns, "rmse"))
+    alone = interval(estimate(frame, old.table, "rmse"))
     assert rmse.outcome == "worse"
     assert rmse.interval.high == pytest.approx(alone.high / 100, rel=1e-3)
 
@@ -153,7 +154,7 @@ def test_scenes_without_a_score_are_not_units():
     frame = frame_of(TILES, protocol="binary-mask", metrics=["recall"])
     references = [np.full((4, 4), k < 3, np.uint8) for k in range(TILES)]
 
-    result = estimate(frame, stored(frame, score(frame, references, references)).columns, "recall")
+    result = estimate(frame, stored(frame, score(frame, references, references)).table, "recall")
 
     assert (result.value, result.units, interval(result)) == (1, 3, None)
 
@@ -162,7 +163,7 @@ def test_parts_that_cannot_be_pooled_make_a_metric_null():
     frame = frame_of(TILES, metrics=[LargeShare])
     records = score(frame, *heights(np.random.default_rng(0)))
     [name] = frame.suite.metrics
-    records[0].parts[name]["histogram"].append(1)
+    records[Key(name)].states[""]["histogram"].lengths[:2] += [1, -1]
 
     comparison = compare(frame, stored(frame, records), stored(frame, records, "old"))
 

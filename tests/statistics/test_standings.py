@@ -12,8 +12,8 @@ from tilescore.scoring.suite import suite_for
 
 def kept(frame, scores, metric="rmse", **options):
     """An estimate, after a trip through storage."""
-    result = estimate(frame, run_with(frame, scores).columns, metric, **options)
-    return Estimate.from_bytes(result.to_bytes())
+    result = estimate(frame, run_with(frame, scores).table, metric, **options)
+    return Estimate.from_json(result.to_json())
 
 
 @pytest.mark.parametrize("metric", ["rmse", "delta_1", "bias"])
@@ -67,7 +67,7 @@ def test_too_few_units_tell_nothing_apart():
 def test_a_null_metric_has_no_estimate():
     frame = frame_of(2)
 
-    assert estimate(frame, run_with(frame, [None, None]).columns, "rmse") is None
+    assert estimate(frame, run_with(frame, [None, None]).table, "rmse") is None
 
 
 def test_scenes_nested_in_a_tag_cannot_single_out_a_hidden_tile():

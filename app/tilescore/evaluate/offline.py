@@ -13,14 +13,15 @@ from tilescore.evaluate.protocols import for_cutting, read_protocol, with_models
 from tilescore.evaluate.references import refuse_suspect_references
 from tilescore.evaluate.sides import gather
 from tilescore.evaluate.tiles import load_tile
-from tilescore.results import Report, Summary, TileRecord
+from tilescore.results import Report, Summary
 from tilescore.scoring import devices
 from tilescore.scoring.protocol import Protocol, resolve
 from tilescore.scoring.suite import Suite, suite_for
+from tilescore.scoring.table import Key, ResultsTable
 
 ProtocolSource = str | Path | Mapping[str, Any] | Protocol
 Progress = Callable[[int, int], None]
-Finisher = Callable[[Suite, list[TileFiles], list[TileRecord], Summary], None]
+Finisher = Callable[[Suite, list[TileFiles], ResultsTable, Summary], None]
 
 
 def score(
@@ -99,34 +100,33 @@ def _report(
 ) -> Report:
     with ExitStack() as stack:
         tiles, missing, warnings = gather(stack, suite, prediction, reference, layers, tile_size)
-        records: list[TileRecord] = []
+        tables, done = [], 0
         if progress:
             progress(0, len(tiles))
         tiles = align_all(suite, tiles)
-        for scored in score_all(suite, tiles):
-            records += scored
+        for table in score_all(suite, tiles):
+            tables.append(table)
             if progress:
-                progress(len(records), len(tiles))
+                progress(done := done + len(table), len(tiles))
+        table = ResultsTable.concatenate(tables)
+        summary = suite.summarize(table, missing)
+        refuse_suspect_references(summary.suspicions)
+        summary.warnings += warnings
         maps = {
-            name: _maps(suite, name, tiles, records)
+            name: _maps(suite, name, tiles, table)
             for name, scorer in suite.scorers.items()
             if scorer.spec.reduction == "none"
         }
-        summary = suite.summarize(records, missing)
-        refuse_suspect_references(summary.suspicions)
-        summary.warnings += warnings
         if then:
-            then(suite, tiles, records, summary)
-    return Report(**vars(summary), tiles=[record.result() for record in records], maps=maps)
+            then(suite, tiles, table, summary)
+    return Report(**vars(summary), tiles=list(table), maps=maps)
 
 
-def _maps(
-    suite: Suite, metric: str, tiles: list[TileFiles], records: list[TileRecord]
-) -> dict[str, Any]:
+def _maps(suite: Suite, metric: str, tiles: list[TileFiles], table: ResultsTable) -> dict[str, Any]:
     """The metric's map of each tile that has a score; a dict of maps if it has named bands."""
     maps = {
         files.id: suite.pixel_map(load_tile(suite, files), metric)
-        for files, record in zip(tiles, records, strict=True)
-        if record.scores.get(metric) is not None
+        for files, score in zip(tiles, table[Key(metric)].scores, strict=True)
+        if score == score
     }
     return {tile: bands.get("", bands) for tile, bands in maps.items()}

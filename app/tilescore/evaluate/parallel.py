@@ -23,18 +23,19 @@ from threadpoolctl import threadpool_limits
 from tilescore.errors import TilescoreError
 from tilescore.evaluate.files import Cut, TileFiles
 from tilescore.evaluate.fitting import align_scenes
-from tilescore.evaluate.tiles import loaders, waits_for_scene
+from tilescore.evaluate.tiles import score_tiles, waits_for_scene
 from tilescore.local import cores
-from tilescore.results import TileRecord
 from tilescore.scoring.devices import CPU
 from tilescore.scoring.metrics.wrappers import Wrapper
 from tilescore.scoring.registry import built_in
 from tilescore.scoring.suite import Suite
+from tilescore.scoring.table import ResultsTable
 
 _VALUES_IN_FLIGHT = 2**25
 """Reference values that all workers together may hold, unless one tile alone has more."""
 _CHUNK_VALUES = 2**20
 _CHUNK_TILES = 64
+_GPU_CHUNK_TILES = 1024
 _FORK_TILES = 32
 """A process pays for its start with about this many tiles."""
 _SCENE_THREADS = 4
@@ -53,10 +54,10 @@ def align_all(suite: Suite, tiles: list[TileFiles]) -> list[TileFiles]:
         return align_scenes(suite, tiles, pool.map)
 
 
-def score_all(suite: Suite, tiles: list[TileFiles]) -> Iterator[list[TileRecord]]:
-    """Records in order, a chunk at a time. Bad input raises."""
+def score_all(suite: Suite, tiles: list[TileFiles]) -> Iterator[ResultsTable]:
+    """Results in order, a chunk at a time. Bad input raises."""
     if suite.device is not CPU or len(tiles) < 2:
-        yield from ([record] for record in _records(suite, tiles))
+        yield from map(partial(_score, suite, tiles), _chunks(0, len(tiles), 1, _GPU_CHUNK_TILES))
         return
     values = _most_values(tiles)
     workers = _workers(tiles, values)
@@ -82,12 +83,8 @@ def score_all(suite: Suite, tiles: list[TileFiles]) -> Iterator[list[TileRecord]
             pool.shutdown(cancel_futures=True)
 
 
-def _records(suite: Suite, tiles: list[TileFiles]) -> Iterator[TileRecord]:
-    return suite.score(load() for _, load in loaders(suite, tiles))
-
-
-def _score(suite: Suite, tiles: list[TileFiles], chunk: slice) -> list[TileRecord]:
-    return list(_records(suite, tiles[chunk]))
+def _score(suite: Suite, tiles: list[TileFiles], chunk: slice) -> ResultsTable:
+    return score_tiles(suite, tiles[chunk], strict=True)
 
 
 def _chunks(start: int, stop: int, workers: int, longest: int) -> Iterator[slice]:
@@ -132,7 +129,7 @@ def _may_fork(suite: Suite) -> bool:
 
     A plug-in may use anything, so none is forked.
     """
-    metrics = [scorer.metric for scorer in suite.scorers.values()]
+    metrics = [scorer.metric for scorer in suite.measured.values()]
     metrics += [metric.base.build() for metric in metrics if isinstance(metric, Wrapper)]
     return (
         sys.platform == "linux"
@@ -161,5 +158,5 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _score_inherited(chunk: slice) -> list[TileRecord]:
+def _score_inherited(chunk: slice) -> ResultsTable:
     return _score(*_inherited, chunk)

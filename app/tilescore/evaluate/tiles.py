@@ -17,18 +17,16 @@ from tilescore.evaluate.layers import decode_layers, with_single_bands
 from tilescore.evaluate.layout import REFERENCE_LAYERS
 from tilescore.evaluate.metadata import TileMetadata
 from tilescore.rasters import Header
-from tilescore.results import TileRecord
+from tilescore.results import TileOutcome
 from tilescore.scoring.decoding import SIDES
 from tilescore.scoring.devices import CPU
 from tilescore.scoring.suspicions import CutFrom, Origin, examine
+from tilescore.scoring.table import ResultsTable
 from tilescore.scoring.tile import Tile
 
 if TYPE_CHECKING:
     from tilescore.scoring.protocol import Protocol
     from tilescore.scoring.suite import Suite
-
-BATCH_VALUES = 2**22
-"""Tiles are decoded until their layers hold this many values, and then scored together."""
 
 
 def waits_for_scene(protocol: Protocol, metadata: TileMetadata) -> bool:
@@ -86,23 +84,29 @@ def aligned(suite: Suite, tile: Tile, files: TileFiles) -> Tile:
     return replace(tile, fit=scene.fit, warnings=tile.warnings + scene.warnings) if scene else tile
 
 
-def score_tiles(suite: Suite, tiles: Iterable[TileFiles]) -> Iterator[TileRecord]:
-    """A record for each tile, in order. Bad input fails its own tile and no other."""
+def score_tiles(suite: Suite, tiles: Iterable[TileFiles], *, strict: bool = False) -> ResultsTable:
+    """The results of the tiles, in order. Bad input fails its own tile, or raises if `strict`."""
+    return ResultsTable.concatenate(_tables(suite, tiles, strict))
+
+
+def _tables(suite: Suite, tiles: Iterable[TileFiles], strict: bool) -> Iterator[ResultsTable]:
     batch: list[Tile] = []
     values = 0
     for files, load in loaders(suite, tiles):
         try:
             batch.append(load())
         except InvalidInput as error:
-            yield from _score_batch(suite, batch)
-            yield TileRecord(id=files.id, error=str(error))
+            if strict:
+                raise
+            yield from _score_batch(suite, batch, strict)
+            yield _failed(files.id, error)
             batch, values = [], 0
             continue
         values += batch[-1].size
-        if values >= max(BATCH_VALUES, 3 * suite.device.batch_values):
-            yield from _score_batch(suite, batch)
+        if values >= 3 * suite.device.batch_values:
+            yield from _score_batch(suite, batch, strict)
             batch, values = [], 0
-    yield from _score_batch(suite, batch)
+    yield from _score_batch(suite, batch, strict)
 
 
 def loaders(
@@ -168,13 +172,19 @@ def _check_scene(
         )
 
 
-def _score_batch(suite: Suite, batch: list[Tile]) -> list[TileRecord]:
+def _score_batch(suite: Suite, batch: list[Tile], strict: bool) -> list[ResultsTable]:
     try:
-        return list(suite.score(batch))
+        return [suite.score(batch)] if batch else []
     except InvalidInput as error:  # about values, which headers do not show
+        if strict:
+            raise
         if len(batch) == 1:
-            return [TileRecord(id=batch[0].id, error=str(error))]
-        return [record for tile in batch for record in _score_batch(suite, [tile])]
+            return [_failed(batch[0].id, error)]
+        return [table for tile in batch for table in _score_batch(suite, [tile], strict)]
+
+
+def _failed(tile_id: str, error: InvalidInput) -> ResultsTable:
+    return ResultsTable([TileOutcome(id=tile_id, error=str(error))])
 
 
 def _pixel_size(

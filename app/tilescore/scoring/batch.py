@@ -48,7 +48,9 @@ class Batch:
     """Gives the aligned prediction and the reference in float64 with no offset, each with only the
     holes of its own."""
     parent: "Batch | None" = None
-    """For a class of slope: the batch of all pixels, from which windows and ranges are taken."""
+    """For a `selection`: the batch of all pixels, from which windows and ranges are taken."""
+    selected: Array | None = None
+    """For a `selection`: where its pixels are."""
     memory: dict[Hashable, Any] = field(default_factory=dict)
 
     @classmethod
@@ -135,6 +137,12 @@ class Batch:
         """`mask`, fit for the batch: if its bands are others, it must hold in all of them."""
         fits = mask.shape[1] in (1, self.shape[1])
         return mask if fits else self.xp.all(mask, 1, keepdims=True)
+
+    def selection(self, mask: Array) -> Self:
+        """The same tiles, of which only the pixels in `mask` count. Windows still see the rest."""
+        whole = self.parent or self
+        mask = whole.with_bands(mask if self.selected is None else mask & self.selected)
+        return replace(whole.within(mask), parent=whole, selected=mask)  # type: ignore[return-value]
 
     def within(self, mask: Array) -> Self:
         """The same tiles and alignment, with every pixel outside `mask` invalid."""

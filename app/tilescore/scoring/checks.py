@@ -115,6 +115,13 @@ def check_needs(
         if required:
             _check_layers(scorer, tile_id, required, layers)
         scorer.metric.check_tile(tile_id, reference.shape)
+    for name, stratum in protocol.strata.items():
+        needs_size |= stratum.of == "slope"
+        if stratum.layer and stratum.layer not in layers:
+            raise MissingLayer(
+                f"The stratum {name} reads the layer {stratum.layer}, which tile {tile_id} lacks. "
+                "Add it, in a folder of that name."
+            )
     if needs_size and not (protocol.pixel_size or pixel_size):
         raise NoPixelSize(
             f"Tile {tile_id} has no pixel size, and slopes depend on it. Give it in metres: set "

@@ -33,8 +33,8 @@ class Runner:
         self._compiled: dict[tuple[Any, ...], _Function] = {}
 
     def sum(self, shape: tuple[int, ...], arguments: tuple[Any, ...]) -> Array:
-        """[outputs + 1, tiles]: each output's sum, then the count of pixels."""
-        totals = np.zeros((len(self._zeros), shape[0]))
+        """[outputs + 1, tiles, bands]: each output's sum, then the count of pixels."""
+        totals = np.zeros((len(self._zeros), *shape[:2]))
         self._run(True, shape, arguments, (totals, self._zeros))
         return totals
 
@@ -113,7 +113,7 @@ def _driver(pixel: _Function, columns: _Function | None, summing: bool) -> _Func
                 if summing:
                     # A row's float32 sums keep the loop wide; float64 totals keep them accurate.
                     for k in range(len(sums)):
-                        totals[k, tile] += sums[k]
+                        totals[k, tile, band] += sums[k]
 
     return drive
 

@@ -122,12 +122,11 @@ class Runner:
         self._kernel, self._xp = kernel, xp
 
     def sum(self, shape: tuple[int, ...], arguments: tuple[Any, ...]) -> Array:
-        """[outputs + 1, tiles]: each output's sum, then the count of pixels."""
-        partial = self._xp.zeros(
-            (len(self._kernel.outputs) + 1, shape[0], shape[1] * _blocks(shape))
-        )
+        """[outputs + 1, tiles, bands]: each output's sum, then the count of pixels."""
+        outputs = len(self._kernel.outputs) + 1
+        partial = self._xp.zeros((outputs, shape[0], shape[1] * _blocks(shape)))
         self._run(shape, arguments, (partial,), summing=True)
-        totals: Array = partial.sum(axis=2)
+        totals: Array = partial.reshape(outputs, *shape[:2], _blocks(shape)).sum(axis=3)
         return totals
 
     def map(self, shape: tuple[int, ...], arguments: tuple[Any, ...]) -> tuple[Array, ...]:

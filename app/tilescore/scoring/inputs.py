@@ -11,7 +11,7 @@ from tilescore.scoring.arrays import Array
 from tilescore.scoring.batch import Bands, Batch, Layer, shared, true_values
 from tilescore.scoring.decoding import SIDES, stacked_mask
 from tilescore.scoring.metric import Metric
-from tilescore.scoring.surface import slope_class
+from tilescore.scoring.strata import slope_codes
 
 CORE = (*SIDES, "mask")
 """The inputs that come from the batch itself, in the order of `true_values`."""
@@ -34,7 +34,7 @@ class Inputs:
     def __init__(
         self, metric: Metric, rebound: Mapping[str, str], slope: tuple[float, float] | None = None
     ) -> None:
-        self.slope = slope
+        self.slope, self._is_pixelwise = slope, metric.pixelwise
         self._stages = {
             name: (getattr(metric, name), _parameters(getattr(metric, name)))
             for name in ("pointwise", "calculate_score")
@@ -66,10 +66,21 @@ class Inputs:
         return any(p.name == "mask" or p.form == "batch" for p in self._stages[stage][1])
 
     def view(self, batch: Batch) -> Batch:
-        """The batch as this metric sees it: with its own layers, and without their holes."""
-        if self._core != CORE or self._masked_by:
-            batch = _view(batch, self._core, self._masked_by)
-        return slope_class(batch, *self.slope) if self.slope else batch
+        """The batch as this metric sees it: with its own layers, and only the pixels it counts."""
+        if self._core == CORE and not (self._masked_by or self.slope):
+            return batch
+        *sides, mask = self._core
+        # A metric that looks at a tile as a whole can leave pixels out only as holes.
+        chooses = mask != "mask" and self._is_pixelwise
+        view = _view(batch.parent or batch, (*sides, "mask" if chooses else mask), self._masked_by)
+        if chooses or self.slope:
+            view = _chosen(view, mask if chooses else None, self.slope)
+        return view if batch.selected is None else view.selection(batch.selected)
+
+    @property
+    def chooses_pixels(self) -> bool:
+        """Whether the metric is narrowed to a range of slopes, or to a mask of its own."""
+        return bool(self.slope) or self._core[2] != "mask"
 
     def call(self, stage: str, views: Bands) -> Any:
         """Run one stage."""
@@ -166,6 +177,14 @@ def _view(batch: Batch, core: tuple[str, ...], masked_by: tuple[str, ...]) -> Ba
         if name in batch.tiles[0].layers:
             batch = batch.within(batch.has_value(name))
     return batch
+
+
+@shared
+def _chosen(batch: Batch, mask: str | None, slope: tuple[float, float] | None) -> Batch:
+    """A stratum of one class."""
+    if slope:
+        batch = batch.selection(batch.xp.asarray(slope_codes(batch, slope) == 0))
+    return batch.selection(stacked_mask(batch.source, mask)) if mask else batch
 
 
 @shared

@@ -123,13 +123,21 @@ class Pass:
     kernel: Kernel
     shape: tuple[int, ...]
     arguments: tuple[Any, ...]
+    _by_band: Array | None = None
     _summed: Array | None = None
 
     @property
-    def _totals(self) -> Array:
+    def by_band(self) -> Array:
+        """[outputs + 1, tiles, bands]: each output's sum, then the count of pixels."""
         # Not `cached_property`, which before Python 3.12 makes all threads share one lock.
+        if self._by_band is None:
+            self._by_band = self.kernel.runner(self.arguments).sum(self.shape, self.arguments)
+        return self._by_band
+
+    @property
+    def _totals(self) -> Array:
         if self._summed is None:
-            self._summed = self.kernel.runner(self.arguments).sum(self.shape, self.arguments)
+            self._summed = self.by_band.sum(axis=2) if self.shape[1] > 1 else self.by_band[:, :, 0]
         return self._summed
 
     @property

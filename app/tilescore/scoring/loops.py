@@ -1,5 +1,6 @@
 """Loops for the CPU that are not functions of one pixel: filtering, ranges and counting."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -107,3 +108,81 @@ def tally(bins: Array, counts: Array) -> None:
             counts[turn, bins[np.uint64(8 * step + turn)]] += 1
     for rest in bins[8 * whole :]:
         counts[0, rest] += 1
+
+
+def _class_sums(maps: Any, codes: Array, top: int, left: int, totals: Array) -> None:
+    """Add each map, and then 1, to `totals[map, tile, class]` wherever the first has a value.
+
+    A row is gone through once for each class that it has, since only that vectorises.
+    """
+    tiles, bands, rows, columns = maps[0].shape
+    classes, zero = totals.shape[2], maps[0].dtype.type(0)
+    counted, present = np.empty(columns, np.int32), np.zeros(classes + 1, np.bool_)
+    for tile, band, y in np.ndindex(tiles, bands, rows):
+        first, row_codes = maps[0][tile, band, y], codes[tile, 0, top + y, left:]
+        for x in range(columns):
+            counted[x] = row_codes[x] if first[x] == first[x] else classes
+        for x in range(columns):
+            present[np.uint32(counted[x])] = True
+        for code in range(classes):
+            if present[code]:
+                present[code], count, wanted = False, np.int32(0), np.int32(code)
+                for x in range(columns):
+                    count = np.int32(count + (counted[x] == wanted))
+                totals[len(maps), tile, code] += count
+                for output in range(len(maps)):
+                    row, total = maps[output][tile, band, y], zero
+                    for x in range(columns):
+                        value = row[x]
+                        total += value if counted[x] == wanted else zero
+                    totals[output, tile, code] += total
+
+
+@cache
+def class_sums(maps: int, dtype: str) -> Any:
+    """`_class_sums` for so many maps of one type."""
+    return cached(_class_sums, f"class_sums_{maps}_{dtype}", fastmath={"reassoc"})
+
+
+def _digitize(values: Array, edges: Array, numbers: Array, codes: Array) -> None:
+    """Give each value the entry of `numbers` for its bin, or the last entry if it is in none."""
+    for start in range(0, len(values), 1024):
+        piece, below = values[start : start + 1024], codes[start : start + 1024]
+        below[:] = 0
+        for edge in edges:
+            for x in range(len(piece)):
+                below[x] += piece[x] >= edge
+        for x in range(len(piece)):
+            below[x] = numbers[np.uint32(below[x] - 1 if below[x] else len(numbers) - 1)]
+
+
+@cache
+def digitize(dtype: str) -> Any:
+    """`_digitize` for values and edges of one type."""
+    return cached(_digitize, f"digitize_{dtype}")
+
+
+@cached
+def sort_by_class(bands: Array, codes: Array, flat: Array, ends: Array) -> None:
+    """Copy the values to `flat` class after class, and note in `ends` where each class ends.
+
+    The last entry of `ends` is for holes, and for values of no class.
+    """
+    none = len(ends) - 1
+    for filling in range(2):
+        if filling:
+            ends[:] = ends.cumsum() - ends
+        else:
+            ends[:] = 0
+        for values in bands:
+            # Neighbours are mostly of one class, so its place is kept out of memory while it lasts.
+            current, place = none, ends[none]
+            for x in range(len(values)):
+                code = codes[x] if values[x] == values[x] else none
+                if code != current:
+                    ends[current], current = place, code
+                    place = ends[code]
+                if filling:
+                    flat[np.uint64(place)] = values[x]
+                place += 1
+            ends[current] = place

@@ -1,6 +1,7 @@
 """The base class of every metric, built in or not."""
 
 import inspect
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
@@ -55,7 +56,7 @@ class Metric(BaseModel):
     cpu_only: ClassVar[bool] = False
     """Whether it needs NumPy's arrays, even on a GPU worker."""
     pixelwise: ClassVar[bool] = True
-    """Whether it makes sense over scattered pixels, as a `slope` range leaves them."""
+    """Whether it makes sense over scattered pixels, as a stratum leaves them."""
     aggregations: ClassVar[tuple[Aggregate, ...]] = ()
     """The ways to pool tiles, the default first. Left empty, they follow from the stages."""
     reductions: ClassVar[Mapping[str, Combination]] = {}
@@ -70,6 +71,7 @@ class Metric(BaseModel):
     ranked, since it would have picked the tiles of its average."""
 
     _reduction: Reduction = PrivateAttr("mean")
+    _is_pooled: bool = PrivateAttr(False)
 
     def reduce(self, pixel_map: Array, mask: Array) -> Array:
         """Each tile's mean of `pixel_map` inside `mask`, or what else `reduction` asks for."""
@@ -154,10 +156,10 @@ class Metric(BaseModel):
             return "micro", "macro"
         return ("macro", "micro") if self.averages_its_map() else ("macro",)
 
-    def reducing(self, reduction: Reduction) -> Self:
-        """A copy with another `reduction`."""
+    def configured(self, reduction: Reduction, *, is_pooled: bool = False) -> Self:
+        """A copy with another `reduction`, which knows whether its tiles will be pooled."""
         copy = self.model_copy()
-        copy._reduction = reduction
+        copy._reduction, copy._is_pooled = reduction, is_pooled
         return copy
 
     def describe(
@@ -173,6 +175,27 @@ class Metric(BaseModel):
             version=self.version,
             description=inspect.cleandoc(type(self).__doc__ or ""),
         )
+
+
+class Curve(Metric):
+    """A result that is a table of points, such as a histogram, rather than one number.
+
+    List it under a protocol's `curves`. Write `calculate_score` to return named parts, as for any
+    metric that pools, and `columns` to turn the parts of any set of tiles into the curve.
+    """
+
+    best = "min"
+    aggregations = ("micro",)
+    units: ClassVar[Mapping[str, str]]
+    """Each column's name, in order, with its unit."""
+
+    @abstractmethod
+    def columns(self, **parts: Any) -> Mapping[str, Any]:
+        """The values of each column, from the merged parts."""
+
+    def finalize(self, **parts: Any) -> float:
+        """A curve has no score."""
+        raise Undefined("it is a curve")
 
 
 def masked_sum(pixel_map: Array, mask: Array) -> Parts:

@@ -9,6 +9,7 @@ terrain-metric:
     [rmse, mae, bias, nmad, le90, abs_rel, sq_rel, rmse_log, si_log, delta_1, delta_2, delta_3,
      normal_angular_error, slope_rmse, curvature_rmse, dbf_score, dbf_skill, ms_ssim_topo,
      psd_ratio, psd_distance, patch_swd, photo_consistency]
+  curves: [error_distribution]
 
 terrain-affine:
   description: Relative height, given the best scale and shift per tile, with every terrain metric.

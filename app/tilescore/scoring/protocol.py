@@ -21,7 +21,8 @@ from tilescore.scoring.encoding import Encoding, overridden
 from tilescore.scoring.metric import Kind, Metric
 from tilescore.scoring.scorer import Scorer
 from tilescore.scoring.settings import Settings, explained
-from tilescore.scoring.spec import MetricSpec
+from tilescore.scoring.spec import MetricSpec, Name
+from tilescore.scoring.stratum import MAX_STRATA, Stratum
 from tilescore.scoring.total import TOTAL
 
 MAX_METRICS = 256
@@ -93,6 +94,9 @@ class Protocol(Settings):
     """For the metrics that can pool that way and name none of their own."""
     rank_by: str = ""
     metrics: list[MetricSpec] = Field(min_length=1, max_length=MAX_METRICS)
+    curves: list[MetricSpec] = Field(default_factory=list, max_length=MAX_METRICS)
+    strata: dict[Name, Stratum] = Field(default_factory=dict, max_length=MAX_STRATA)
+    """Divisions of the pixels, for each class of which the metrics are also given."""
 
     def __hash__(self) -> int:
         return hash((self.extends, self.align, self.pixel_size, self.sun, len(self.metrics)))
@@ -248,13 +252,15 @@ def _resolve(text: str, imports: bool) -> Protocol:
     with explained("The protocol", "setting", Protocol):
         protocol = Protocol.model_validate(_over(inherited, given))
     _check_settings(protocol)
-    for spec in protocol.metrics:
+    for spec in (*protocol.metrics, *protocol.curves):
         _import_paths(spec, allowed=imports)
         if spec.reduction == "none" and not imports:
             raise InvalidProtocol("Only Python gets maps from `reduction: none`. Use mean or sum.")
-    specs = [Scorer(spec, protocol).spec for spec in protocol.metrics]
+    specs, curves = _completed(protocol, are_curves=False), _completed(protocol, are_curves=True)
     names = [str(spec.name) for spec in specs] + [TOTAL] * any(spec.weight for spec in specs)
-    if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
+    if repeated := [
+        name for name, uses in Counter(names + [str(c.name) for c in curves]).items() if uses > 1
+    ]:
         raise InvalidProtocol(
             f"More than one metric is called {listed(repeated)}. Give each its own `name`."
         )
@@ -266,10 +272,31 @@ def _resolve(text: str, imports: bool) -> Protocol:
                 f"{suggestion(rank_by, names)}"
             )
         rank_by = names[0]
-    return protocol.model_copy(update={"metrics": specs, "rank_by": rank_by})
+    return protocol.model_copy(update={"metrics": specs, "curves": curves, "rank_by": rank_by})
+
+
+def _completed(protocol: Protocol, *, are_curves: bool) -> list[MetricSpec]:
+    """The protocol's metrics or curves, with every default written out."""
+    scorers = [
+        Scorer(spec, protocol) for spec in (protocol.curves if are_curves else protocol.metrics)
+    ]
+    for scorer in scorers:
+        if scorer.is_curve != are_curves:
+            what = "curve" if scorer.is_curve else "metric"
+            raise InvalidProtocol(f"{scorer.info.name} is a {what}. List it under `{what}s`.")
+    return [scorer.spec for scorer in scorers]
 
 
 def _check_settings(protocol: Protocol) -> None:
+    for name, stratum in protocol.strata.items():
+        if name in ("band", "class", "scene"):
+            raise InvalidProtocol(
+                f"Slices by `{name}` need no stratum. Give this one another name."
+            )
+        if stratum.of == "slope" and protocol.kind not in ("elevation", "depth"):
+            raise InvalidProtocol(f"There are no slopes in {protocol.kind} data. Remove {name}.")
+        if stratum.layer and protocol.is_predicted(stratum.layer):
+            raise InvalidProtocol(f"A model cannot choose its own strata, as it would for {name}.")
     changed = protocol.model_dump(exclude_defaults=True, include=set(_KINDS_OF_SETTING))
     for name in changed:
         if protocol.kind not in _KINDS_OF_SETTING[name]:

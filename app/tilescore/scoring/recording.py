@@ -1,13 +1,18 @@
-"""Writes what a batch and its metrics found into each tile's record."""
+"""Turns what a batch and its metrics found into a results table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from tilescore.results import MetricInfo, TileRecord
+import numpy as np
+
+from tilescore.results import MetricInfo, TileOutcome
 from tilescore.scoring import total
 from tilescore.scoring.arrays import PIXELS, Array
 from tilescore.scoring.batch import Bands, Batch
 from tilescore.scoring.metric import Parts, Undefined
+from tilescore.scoring.parts import BANDS
 from tilescore.scoring.scorer import Scorer
+from tilescore.scoring.states import state_of
+from tilescore.scoring.table import Rows
 from tilescore.scoring.working import FARTHEST_VALUE
 
 NO_VALUE = (
@@ -16,11 +21,14 @@ NO_VALUE = (
     "unit, give its encoding an `offset` or a `scale`."
 )
 
+Measured = Sequence[Parts | Undefined | None]
+"""For each tile: its parts, the reason why it has none, or None if it is to have no row."""
 
-def blank_records(bands: Bands, predicted: frozenset[str]) -> list[TileRecord]:
+
+def outcomes_of(bands: Bands, predicted: frozenset[str]) -> list[TileOutcome]:
     """Each tile's coverage, fit and warnings. With named bands, coverage is the least band's."""
-    records = [
-        TileRecord(
+    outcomes = [
+        TileOutcome(
             id=tile.id,
             coverage=1,
             warnings=[*(tile.findings.warnings if tile.findings else ()), *tile.warnings],
@@ -33,19 +41,19 @@ def blank_records(bands: Bands, predicted: frozenset[str]) -> list[TileRecord]:
         valid, covered = batch.valid.tolist(), _covered(batch, predicted).tolist()
         scale, shift = batch.fit.scale.tolist(), batch.fit.shift.tolist()
         warnings = [(text, tiles.tolist()) for text, tiles in batch.fit.warnings.items()]
-        for index, record in enumerate(records):
-            record.device = batch.source.device.name
-            record.warnings += batch.warnings[index]
+        for index, outcome in enumerate(outcomes):
+            outcome.device = batch.source.device.name
+            outcome.warnings += batch.warnings[index]
             if not valid[index]:
                 continue
-            record.coverage = min(record.coverage, covered[index] / valid[index])
+            outcome.coverage = min(outcome.coverage, covered[index] / valid[index])
             if not covered[index]:
-                record.error = NO_VALUE.format(f" of band {band}" if band else "")
+                outcome.error = NO_VALUE.format(f" of band {band}" if band else "")
                 continue
-            record.warnings += [text for text, tiles in warnings if tiles[index]]
+            outcome.warnings += [text for text, tiles in warnings if tiles[index]]
             if not band:
-                record.scale, record.shift = scale[index], shift[index]
-    return records
+                outcome.scale, outcome.shift = scale[index], shift[index]
+    return outcomes
 
 
 def _covered(batch: Batch, predicted: frozenset[str]) -> Array:
@@ -58,34 +66,45 @@ def _covered(batch: Batch, predicted: frozenset[str]) -> Array:
     return covered.sum(PIXELS)  # type: ignore[no-any-return]
 
 
-def enter(scorer: Scorer, measured: list[Parts | Undefined], records: list[TileRecord]) -> None:
-    """Add one metric's results to each tile's record."""
-    name = scorer.info.name
-    for record, parts in zip(records, measured, strict=True):
-        if record.error:
+def rows_of(
+    scorer: Scorer, measured: Measured, outcomes: list[TileOutcome], with_details: bool = False
+) -> Rows:
+    """One metric's rows. What it records beside a score goes, `with_details`, to the tile's own."""
+    scores, reasons = [np.nan] * len(measured), {}
+    bands: dict[str, dict[int, Parts]] = {}
+    for row, parts in enumerate(measured):
+        if parts is None or outcomes[row].error:
             continue
         if isinstance(parts, Undefined):
-            record.scores[name], record.reasons[name] = None, str(parts)
+            if not scorer.is_curve:
+                reasons[row] = str(parts)
             continue
         details = scorer.take_details(parts)
-        record.parts[name] = parts
+        if scorer.has_state:
+            for band, band_parts in parts.get(BANDS, {"": parts}).items():
+                bands.setdefault(band, {})[row] = band_parts
+        if scorer.is_curve:
+            continue
         try:
-            record.scores[name] = scorer.score(parts)
+            scores[row] = scorer.score(parts)
         except Undefined as reason:
-            record.scores[name], record.reasons[name] = None, str(reason)
+            reasons[row] = str(reason)
         else:
-            if details:
-                record.details[name] = details
+            if details and with_details:
+                outcomes[row].details[scorer.info.name] = details
+    return Rows(np.array(scores), reasons, {band: state_of(bands[band]) for band in bands})
 
 
-def enter_total(
-    weights: Mapping[str, float], metrics: Mapping[str, MetricInfo], record: TileRecord
-) -> None:
-    """Add the weighted total of a tile's scores."""
-    badness = {
-        name: None if (score := record.scores[name]) is None else metrics[name].badness(score)
-        for name in weights
-    }
-    record.scores[total.TOTAL], reason = total.add_up(weights, badness)
-    if reason:
-        record.reasons[total.TOTAL] = reason
+def total_rows(
+    weights: Mapping[str, float], metrics: Mapping[str, MetricInfo], terms: Mapping[str, Rows]
+) -> Rows:
+    """The weighted total of each tile's scores."""
+    scores = np.full(len(next(iter(terms.values())).scores), np.nan)
+    reasons: dict[int, str] = {}
+    columns = {name: metrics[name].badness(rows.scores).tolist() for name, rows in terms.items()}  # type: ignore[arg-type, attr-defined]
+    for row in range(len(scores)):
+        badness = {name: c[row] if c[row] == c[row] else None for name, c in columns.items()}
+        if any(row in rows.reasons or badness[name] is not None for name, rows in terms.items()):
+            scores[row], reason = total.add_up(weights, badness)
+            reasons |= {row: reason} if reason else {}
+    return Rows(scores, reasons)

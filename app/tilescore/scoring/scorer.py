@@ -1,9 +1,9 @@
 """A metric as a protocol uses it, with the settings that cannot work refused."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tilescore.errors import InvalidMetric, InvalidProtocol
+from tilescore.scoring.metric import Curve, Reduction
 from tilescore.scoring.metrics.classes import ClassMean
 from tilescore.scoring.spec import MetricSpec
 from tilescore.scoring.stages import Stages
@@ -17,12 +17,14 @@ class Scorer(Stages):
 
     def __init__(self, spec: MetricSpec, protocol: "Protocol") -> None:
         name, metric = spec.name or spec.metric.rpartition(":")[2], spec.build()
-        super().__init__(
-            metric.reducing("sum" if spec.reduction == "sum" else "mean"), spec.inputs, spec.slope
-        )
-        metric.check_protocol(name, protocol)
         ways = metric.ways_to_aggregate()
-        aggregate = spec.aggregate or (protocol.aggregate if protocol.aggregate in ways else None)
+        aggregate = spec.aggregate or (
+            protocol.aggregate if protocol.aggregate in ways else ways[0]
+        )
+        reduction: Reduction = "sum" if spec.reduction == "sum" else "mean"
+        configured = metric.configured(reduction, is_pooled=aggregate == "micro")
+        super().__init__(configured, spec.inputs, spec.slope)
+        metric.check_protocol(name, protocol)
         self.info = metric.describe(name, aggregate, protocol.kind)
         if self.info.aggregate not in ways:
             remedy = " To pool it, return parts and write `finalize`." * (ways == ("macro",))
@@ -34,7 +36,7 @@ class Scorer(Stages):
                 f"`reduction` would do nothing to {name}, which makes its own score. Remove it, "
                 "or have the metric call `self.reduce` and declare `uses_reduction = True`."
             )
-        if spec.slope and (not metric.pixelwise or self._needs_whole_tile):
+        if spec.slope and not self.takes_strata:
             raise InvalidProtocol(
                 f"{name} looks at a tile as a whole, so it takes no `slope`. Remove it, or use a "
                 "metric of pixels, such as rmse or slope_rmse."
@@ -48,10 +50,9 @@ class Scorer(Stages):
             )
         if not (self._finalize or metric.averages_its_map()) and metric.reductions:
             raise InvalidMetric(f"{name} lists `reductions`, but has no `finalize` to use them.")
-        self.by_class: Callable[..., dict[str, float]] | None = (
-            metric.per_class if isinstance(metric, ClassMean) else None
-        )
-        self.pools_parts = self.info.aggregate == "micro" or self.by_class is not None
+        self.by_class = metric if isinstance(metric, ClassMean) else None
+        self.is_curve = isinstance(metric, Curve)
+        self.has_state = self.info.aggregate == "micro" or self.by_class is not None
         """Whether a run's summary needs more of its tiles than their scores."""
         filled = {"name": name, "aggregate": self.info.aggregate}
         self.spec = spec.model_copy(update=filled | {"params": metric.model_dump(mode="json")})

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tilescore.scoring import pooling
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.batch import Bands, Batch, true_values
 from tilescore.scoring.inputs import Inputs
 from tilescore.scoring.metric import Metric, Parts, Undefined, mask_for, masked_sum
+from tilescore.scoring.parts import BANDS, by_tile, for_finalize
+from tilescore.scoring.strata import Groups
 
 EMPTY = "the reference has no valid pixel"
 NOT_FINITE = "the metric gave no finite number"
@@ -44,6 +45,12 @@ class Stages:
         self._scores = hasattr(metric, "calculate_score")
         self._finalize: Callable[..., Any] | None = getattr(metric, "finalize", None)
         self._needs_whole_tile = self._scores and not self.inputs.sees_holes("calculate_score")
+        self.takes_strata = metric.pixelwise and not self._needs_whole_tile
+        """Whether it makes sense over scattered pixels."""
+        self.measures_groups = not self.inputs.chooses_pixels and (
+            hasattr(metric, "calculate_groups") or not self._scores
+        )
+        """Whether `measure_groups` works, which is quicker than measuring each on its own."""
         self.reductions, self._recorded = metric.reductions, metric.recorded
 
     def pixel_map(self, batch: Batch) -> Array:
@@ -52,7 +59,7 @@ class Stages:
         if hasattr(self.metric, "pointwise"):
             values = self.inputs.call("pointwise", {"": view})
         else:
-            unreduced = Inputs(self.metric.reducing("none"), self.inputs.layers)
+            unreduced = Inputs(self.metric.configured("none"), self.inputs.layers)
             values = unreduced.call("calculate_score", {"": view})
         masked: Array = view.xp.where(mask_for(values, true_values(view)[2]), values, np.nan)
         return masked
@@ -60,6 +67,22 @@ class Stages:
     def measure(self, bands: Bands) -> list[Parts | Undefined]:
         """Each tile's parts as plain numbers and lists, or the reason why it has none."""
         return self.start(bands, [])()
+
+    def measure_groups(self, batch: Batch, groups: Groups) -> list[Parts | Undefined] | None:
+        """`measure` for each group of each tile; None if the metric has no value for a group."""
+        size = groups.pixels.size
+        try:
+            view = self.inputs.view(batch)
+            if self._scores:
+                parts = self.metric.calculate_groups(view, groups)  # type: ignore[attr-defined]
+            else:
+                totals = groups.totals_of([self.pixel_map(batch).astype(float)])
+                parts = {"sum": totals.sums[0], "count": totals.count}
+        except Undefined as error:
+            return [Undefined(*error.args)] * size
+        if len(next(iter(parts.values()))) != size:
+            return None  # Its map merges the bands that the groups are.
+        return [each or Undefined(NOT_FINITE) for each in by_tile(parts, size)]
 
     def start(self, bands: Bands, results: list[Parts]) -> Callable[[], list[Parts | Undefined]]:
         """`measure` in two steps, so that a GPU can be given every metric before any is read.
@@ -93,7 +116,7 @@ class Stages:
         results += [counts] if isinstance(result, Measured) else [counts, result]
 
         def finish() -> list[Parts | Undefined]:
-            tiles = result.tiles if isinstance(result, Measured) else pooling.by_tile(result, size)
+            tiles = result.tiles if isinstance(result, Measured) else by_tile(result, size)
             return [
                 Undefined(NO_MASK if count else self._empty)
                 if count < least
@@ -129,16 +152,17 @@ class Stages:
         """Remove the recorded entries from a tile's parts, and return them."""
         if not self._recorded:
             return {}
-        if pooling.BANDS in parts:
-            return {band: self.take_details(own) for band, own in parts[pooling.BANDS].items()}
+        if BANDS in parts:
+            return {band: self.take_details(own) for band, own in parts[BANDS].items()}
         # A wrapper marks its own with @, so that they never replace a part of its base.
-        return {name.lstrip("@"): parts.pop(name) for name in self._recorded if name in parts}
+        recorded = (name for name in self._recorded if name in parts)
+        return {name.lstrip("@"): np.asarray(parts.pop(name)).tolist() for name in recorded}
 
     def score(self, parts: Parts) -> float:
         """The number for one tile's parts, or for many tiles' combined. Raises `Undefined`."""
-        if pooling.BANDS in parts:
-            return fmean(map(self.score, parts[pooling.BANDS].values()))
-        parts = pooling.as_arrays(parts, self.reductions)
+        if BANDS in parts:
+            return fmean(map(self.score, parts[BANDS].values()))
+        parts = for_finalize(parts, self.reductions)
         try:
             if self._finalize and len(parts) == 1 and "score" in parts:
                 value = self._finalize(parts["score"])
@@ -175,4 +199,4 @@ def _of_bands(bands: dict[str, Parts | Undefined]) -> Parts | Undefined:
     for band, parts in bands.items():
         if isinstance(parts, Undefined):
             return parts if str(parts) == NOT_FINITE else Undefined(f"in band {band}, {parts}")
-    return {pooling.BANDS: bands}
+    return {BANDS: bands}

@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from tilescore.errors import InvalidInput
-from tilescore.results import Summary, TileRecord
+from tilescore.results import Summary, TileOutcome
 from tilescore.scoring import alignment, checks, recording, summary, total
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.batch import Bands, Batch
 from tilescore.scoring.decoding import Source, decode_pair
 from tilescore.scoring.devices import CPU, Device
-from tilescore.scoring.ledger import Ledger
 from tilescore.scoring.metric import Parts
+from tilescore.scoring.metric_set import MetricSet
 from tilescore.scoring.protocol import Protocol
 from tilescore.scoring.scorer import Scorer
+from tilescore.scoring.stratifying import Strata
+from tilescore.scoring.table import Key, ResultsTable
 from tilescore.scoring.tile import Layout, Tile, split_bands
 
 EVADED = "the prediction leaves this metric nothing to score"
@@ -27,23 +29,15 @@ _Split = dict[str, Tile]
 """A tile as its named bands."""
 
 
-class Suite:
-    """A protocol's metrics, ready to run. Threads can share it."""
+class Suite(MetricSet):
+    """A protocol's metrics, ready to run on a device. Threads can share it."""
 
     def __init__(self, protocol: Protocol, device: Device = CPU) -> None:
-        self.protocol, self.device = protocol, device
-        self.scorers = {str(spec.name): Scorer(spec, protocol) for spec in protocol.metrics}
-        self.metrics = {name: scorer.info for name, scorer in self.scorers.items()}
-        self.weights = {str(spec.name): spec.weight for spec in protocol.metrics if spec.weight}
-        if self.weights:
-            self.metrics[total.TOTAL] = total.describe(self.weights, self.metrics)
-        self.layers = frozenset(
-            layer for scorer in self.scorers.values() for layer in scorer.inputs.layers.values()
-        ) | {"prediction", "reference", "mask"}
-        """Every layer that scoring may read."""
+        super().__init__(protocol)
+        self.device = device
         self._predicted = frozenset(
             scorer.inputs.layers.get(role, "prediction")
-            for scorer in self.scorers.values()
+            for scorer in self.measured.values()
             for role in ("prediction", "log_var")
         ) - {"prediction", "reference"}
         """Layers whose roles make them the model's, however they are given."""
@@ -65,11 +59,14 @@ class Suite:
             if likeness not in self._passed:
                 label = f"{tile_id} (band {band})" if band else tile_id
                 checks.check_shapes(self.protocol, label, own)
-                checks.check_needs(self.protocol, self.scorers.values(), label, own, pixel_size)
+                checks.check_needs(self.protocol, self.measured.values(), label, own, pixel_size)
                 self._passed = {likeness, *islice(self._passed, 15)}
 
-    def score(self, tiles: Iterable[Tile]) -> Iterator[TileRecord]:
+    def score(self, tiles: Iterable[Tile]) -> ResultsTable:
         """Score tiles in order. Bad input raises; a tile that fails in scoring has an `error`."""
+        return ResultsTable.concatenate(self._tables(tiles))
+
+    def _tables(self, tiles: Iterable[Tile]) -> Iterator[ResultsTable]:
         for _, alike in groupby(map(self._split, tiles), self._likeness):
             for first in alike:
                 values = self._check_split(first)
@@ -107,11 +104,9 @@ class Suite:
         warnings = [text for text, applies in fit.warnings.items() if applies[0]]
         return alignment.SceneFit(float(fit.scale[0]), float(fit.shift[0]), warnings)
 
-    def summarize(
-        self, records: Iterable[TileRecord] | Ledger, missing: Sequence[str] = ()
-    ) -> Summary:
+    def summarize(self, table: ResultsTable, missing: Sequence[str] = ()) -> Summary:
         """Pool any set of tiles. `missing` names those that should be there and are not."""
-        return summary.summarize(Ledger.of(self, records), missing)
+        return summary.summarize(self, table, missing)
 
     def _split(self, tile: Tile) -> _Split:
         if tile.layers.keys() <= self.layers and dict not in map(type, tile.layers.values()):
@@ -142,37 +137,41 @@ class Suite:
             band: Batch.of(self.protocol, [t[band] for t in tiles], device) for band in tiles[0]
         }
 
-    def _score_batch(self, tiles: list[_Split]) -> list[TileRecord]:
-        records = self._try_batch(tiles)
-        if records is None:
-            half = len(tiles) // 2
-            return self._score_batch(tiles[:half]) + self._score_batch(tiles[half:])
-        return records
+    def _score_batch(self, tiles: list[_Split]) -> Iterator[ResultsTable]:
+        if (table := self._try_batch(tiles)) is not None:
+            yield table
+            return
+        half = len(tiles) // 2
+        yield from self._score_batch(tiles[:half])
+        yield from self._score_batch(tiles[half:])
 
-    def _try_batch(self, tiles: list[_Split]) -> list[TileRecord] | None:
+    def _try_batch(self, tiles: list[_Split]) -> ResultsTable | None:
         """None if the tiles must be tried in smaller batches."""
         first = next(iter(tiles[0].values()))
         try:
-            records = self._measure(tiles, self.scorers)
+            table = self._measure(tiles, self.measured)
         except _MetricFailed as failure:
-            failed = TileRecord(id=first.id, error=str(failure), device=self.device.name)
-            return None if tiles[1:] else [failed]
+            failed = TileOutcome(id=first.id, error=str(failure), device=self.device.name)
+            return None if tiles[1:] else ResultsTable([failed])
         except MemoryError:
             if not tiles[1:]:
                 raise
             self.device.make_room(len(tiles) * first.layers["prediction"].size)
             return None
-        for tile, record in zip(tiles, records, strict=True):
-            self._find_evaded(tile, record)
-            if self.weights and not record.error:
-                recording.enter_total(self.weights, self.metrics, record)
-        return records
+        self._find_evaded(tiles, table)
+        for stratum in dict.fromkeys(key.stratum for key in table.rows) if self.weights else ():
+            if all(Key(name, stratum) in table.rows for name in self.weights):
+                terms = {name: table[Key(name, stratum)] for name in self.weights}
+                rows = recording.total_rows(self.weights, self.metrics, terms)
+                table.rows[Key(total.TOTAL, stratum)] = rows
+        return table
 
-    def _measure(self, tiles: list[_Split], scorers: Mapping[str, Scorer]) -> list[TileRecord]:
+    def _measure(self, tiles: list[_Split], scorers: Mapping[str, Scorer]) -> ResultsTable:
         # Empty tiles ride along in a batch, and their 0/0 is thrown away.
         with np.errstate(all="ignore"):
             batches = {self.device: self._batches(tiles, self.device)}
-            records = recording.blank_records(batches[self.device], self._predicted)
+            table = ResultsTable(recording.outcomes_of(batches[self.device], self._predicted))
+            strata: dict[Device, Strata] = {}
             results: list[Parts] = []
             started, name = {}, ""
             try:
@@ -180,42 +179,52 @@ class Suite:
                     device = CPU if self.device is CPU or scorer.metric.cpu_only else self.device
                     if device not in batches:
                         batches[device] = self._batches(tiles, device)
-                    started[name] = scorer.start(batches[device], results)
+                    started[name] = device, scorer.start(batches[device], results)
                 self.device.fetch(results)
-                for name, finish in started.items():
-                    recording.enter(scorers[name], finish(), records)
+                for name, (device, finish) in started.items():
+                    measured = finish()
+                    rows = recording.rows_of(scorers[name], measured, table.tiles, True)
+                    table.rows[Key(name)] = rows
+                    if device not in strata:
+                        strata[device] = Strata(self, batches[device], table.tiles)
+                        table.rows.update(strata[device].pixel_rows())
+                    table.rows.update(strata[device].rows(scorers[name], measured))
             except (InvalidInput, MemoryError):
                 raise
             except Exception as error:
                 reason = f"{type(error).__name__}: {error}"
                 raise _MetricFailed(f"The metric {name} failed. {reason}") from error
-        return records
+        return table
 
-    def _find_evaded(self, split: _Split, record: TileRecord) -> None:
+    def _find_evaded(self, tiles: list[_Split], table: ResultsTable) -> None:
         """Tell the nulls that the prediction caused from those of the reference.
 
         A null tile drops out of an average, so a model could otherwise shed its hardest tiles with
         a few well-placed gaps.
         """
-        suspects = {
-            name: self.scorers[name]
-            for name, reason in record.reasons.items()
-            if record.coverage < 1 or self.scorers[name].may_blame_prediction(reason)
-        }
-        if not suspects:
-            return
+        suspects: dict[int, dict[str, Scorer]] = {}
+        for name, scorer in self.scorers.items():
+            for row, reason in table[Key(name)].reasons.items():
+                if table.tiles[row].coverage < 1 or scorer.may_blame_prediction(reason):
+                    suspects.setdefault(row, {})[name] = scorer
+        for row, scorers in suspects.items():
+            try:
+                [control] = self._measure([self._perfect(tiles[row])], scorers)
+            except _MetricFailed:
+                continue
+            evaded = [name for name, score in control.scores.items() if score is not None]
+            table.tiles[row].evaded = evaded
+            for name, reason in (control.reasons | dict.fromkeys(evaded, EVADED)).items():
+                table[Key(name)].reasons[row] = reason
+
+    def _perfect(self, split: _Split) -> _Split:
+        """The tile with its reference for a prediction."""
         with np.errstate(all="ignore"):
-            perfect = {
+            return {
                 band: replace(tile, layers={**tile.layers, "prediction": true}, fit=(1, 0))
                 for band, tile in split.items()
                 for true in [alignment.in_space(self.protocol.fit_space, tile.layers["reference"])]
             }
-        try:
-            [control] = self._measure([perfect], suspects)
-        except _MetricFailed:
-            return
-        record.evaded = [name for name, score in control.scores.items() if score is not None]
-        record.reasons |= control.reasons | dict.fromkeys(record.evaded, EVADED)
 
 
 class _MetricFailed(Exception):

@@ -1,7 +1,7 @@
 """What terrain metrics share: gradients, planes and flatness."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 from tilescore.scoring.arrays import Array, extent, framed, namespace
@@ -59,15 +59,6 @@ def steepness(y: int, x: int, surface: Array, down: Number, across: Number) -> t
     """|∇z| of an extended surface."""
     south, east = gradient(surface, y, x, down, across)
     return (f32(math.sqrt(south * south + east * east)),)
-
-
-@shared
-def slope_class(batch: Batch, low: float, high: float) -> Batch:
-    """The batch's usable pixels whose reference slope is from `low` degrees to under `high`."""
-    [rise] = steepness(batch.shape, surfaces(batch)[1], *steps(batch.pixel_size)).maps()
-    # Rounded as the gradients are, so that a slope of exactly 45° is on its bound.
-    least, greatest = (f32(math.tan(math.radians(bound))) for bound in (low, high))
-    return replace(batch.within((rise >= least) & (rise < greatest)), parent=batch)
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
+from tilescore.scoring.metric_set import MetricSet
 from tilescore.scoring.protocol import Protocol
-from tilescore.scoring.suite import Suite
 
 SHARED_STEPS = "(shared steps)"
 """The key of `scoring_version` among the metrics' versions. No metric can have this name.
@@ -25,9 +25,10 @@ def scoring_version(protocol: Protocol) -> int:
     return max(affecting, default=FIRST_VERSION)
 
 
-def versions_of(suite: Suite) -> dict[str, int]:
+def versions_of(suite: MetricSet) -> dict[str, int]:
     """The version of each metric and of the shared steps, as installed in this process."""
     metrics = {name: info.version for name, info in suite.metrics.items()}
+    metrics |= {name: curve.info.version for name, curve in suite.curves.items()}
     return metrics | {SHARED_STEPS: scoring_version(suite.protocol)}
 
 

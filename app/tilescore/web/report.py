@@ -14,10 +14,11 @@ from tilescore.errors import InvalidInput
 from tilescore.evaluate.files import TileFiles
 from tilescore.evaluate.offline import Progress, score_files
 from tilescore.evaluate.tiles import load_tile
-from tilescore.results import Report, Summary, TileRecord
+from tilescore.results import Report, Summary
 from tilescore.scoring.maps import TileMaps
-from tilescore.scoring.statistics import Frame, estimate, pack
+from tilescore.scoring.statistics import Frame, estimate
 from tilescore.scoring.suite import Suite
+from tilescore.scoring.table import ResultsTable
 from tilescore.web import rendering
 from tilescore.web.views import run, wording
 from tilescore.web.views.drawing import THUMBNAIL_SIZE, THUMBNAILS, Drawing
@@ -76,10 +77,8 @@ def score_and_report(
     if not path.parent.is_dir():
         raise InvalidInput(f"There is no folder {path.parent} to write the report in. Make it.")
 
-    def write(
-        suite: Suite, files: list[TileFiles], records: list[TileRecord], summary: Summary
-    ) -> None:
-        page = _page((_name(prediction), _name(reference)), suite, files, records, summary)
+    def write(suite: Suite, files: list[TileFiles], table: ResultsTable, summary: Summary) -> None:
+        page = _page((_name(prediction), _name(reference)), suite, files, table, summary)
         try:
             path.write_text(page, "utf-8", "replace")
         except OSError as error:
@@ -106,15 +105,16 @@ def _page(
     names: tuple[str, str],
     suite: Suite,
     files: Sequence[TileFiles],
-    records: Sequence[TileRecord],
+    table: ResultsTable,
     summary: Summary,
 ) -> str:
     protocol, metric = suite.protocol, suite.protocol.rank_by
+    records = list(table)
     by_id = {own.id: (own, record) for own, record in zip(files, records, strict=True)}
     metadata = {own.id: own.metadata for own in files}
     frame = Frame(suite, metadata)
-    columns = pack(frame, records)
-    scores = Scores.packed(Tiles(metadata), frame, columns)
+    table = table.arranged(frame.ids)
+    scores = Scores.of_table(Tiles(metadata), frame, table)
     worst, best = run.extremes(scores, metric)
     # Without a score to choose by, tiles are still worth a look.
     scored = [record.id for record in records if not record.error]
@@ -156,7 +156,7 @@ def _page(
         best=best,
         mosaics=run.mosaics(scores, metric, None),
         distributions=run.distributions(suite.metrics, summary.metrics, scores),
-        slices=run.slices(scores, partial(estimate, frame, columns), metric, None),
+        slices=run.slices(scores, partial(estimate, frame, table), metric, None),
         table=run.table(
             scores, leading(suite.metrics, metric, 8), scores.order(metric), 0, TABLE_ROWS
         ),

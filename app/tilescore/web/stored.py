@@ -52,8 +52,8 @@ def scores(service: Service, caller: Caller, run: Run, metric: str) -> Scores:
     """
     disclosure.require_details(caller, run.benchmark)
     tiles, frame = tiles_of(service, run.benchmark), packed.frame_of(service, run.benchmark)
-    if columns := packed.scored(service, run).columns:
-        return Scores.packed(tiles, frame, columns)
+    if (table := packed.scored(service, run).table) is not None:
+        return Scores.of_table(tiles, frame, table)
     own = np.full(len(tiles.ids), np.nan)
     for result in runs.results(service, caller, run, Paging(0, WORST_SO_FAR), worst=metric).items:
         own[tiles.rows[result.id]] = result.scores.get(metric)

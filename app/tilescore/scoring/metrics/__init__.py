@@ -6,6 +6,7 @@ from tilescore.scoring.metrics import (
     binary,
     classes,
     corrected,
+    curves,
     edges,
     fidelity,
     lpips,
@@ -75,4 +76,5 @@ BUILT_IN: dict[str, type[Metric]] = {
     "cross_entropy": classes.CrossEntropy,
     "corrected": corrected.Corrected,
     "uncertainty": wrappers.Uncertainty,
+    "error_distribution": curves.ErrorDistribution,
 }

@@ -1,11 +1,18 @@
 """The size of the error e: the aligned prediction less the reference."""
 
-from tilescore.scoring.arrays import Array
-from tilescore.scoring.batch import Batch, errors
+from abc import abstractmethod
+from collections.abc import Mapping
+
+import numpy as np
+
+from tilescore.scoring.arrays import Array, namespace, to_host
+from tilescore.scoring.batch import Batch, errors, shared
 from tilescore.scoring.kernel import Pass
-from tilescore.scoring.metric import Metric, Parts
+from tilescore.scoring.metric import Combination, Metric, Parts
 from tilescore.scoring.metrics.base import PassMean, PassRootMean
 from tilescore.scoring.selection import percentiles
+from tilescore.scoring.sketches import quantile, sketch
+from tilescore.scoring.strata import Groups, Totals
 
 
 class _OfError(PassMean):
@@ -24,10 +31,10 @@ class Bias(_OfError):
 
     best = 0.0
 
-    def calculate_score(self, batch: Batch) -> Parts:
+    def parts(self, batch: Batch, totals: Pass | Totals) -> Parts:
         # What rounding leaves of errors that cancel would otherwise rank aligned models.
-        (signed, absolute, _), count = errors(batch).sums, errors(batch).count
-        return {"sum": batch.xp.where(abs(signed) > 1e-6 * absolute, signed, 0), "count": count}
+        signed, absolute, _ = totals.sums
+        return {"sum": signed * (abs(signed) > 1e-6 * absolute) + 0.0, "count": totals.count}
 
 
 class Mae(_OfError):
@@ -44,29 +51,72 @@ class Rmse(_OfError, PassRootMean):
     output = 2
 
 
-class Nmad(Metric):
+class _ErrorQuantile(Metric):
+    """A metric of the errors' quantiles. A tile's is exact, and tiles pool by their sketches."""
+
+    best = "min"
+    unit = "m"
+    kinds = ("elevation", "depth", "image")
+    aggregations = ("macro", "micro")
+
+    @property
+    def reductions(self) -> Mapping[str, Combination]:  # type: ignore[override]
+        return dict.fromkeys(("exact", "means", "counts") if self._is_pooled else ("exact",), "cat")
+
+    @abstractmethod
+    def exact(self, errors: Array, pixels: Array) -> Array:
+        """The score of each tile, given its errors and how many are not holes."""
+
+    @abstractmethod
+    def from_sketches(self, means: Array, counts: Array) -> float:
+        """The score of several tiles together."""
+
+    def calculate_score(self, batch: Batch) -> Parts:
+        sketches = _sketches(batch) if self._is_pooled else {}
+        return {"exact": self.exact(batch.error, batch.scored), **sketches}
+
+    def calculate_groups(self, batch: Batch, groups: Groups) -> Parts:
+        """`calculate_score`, with an entry for each group of each tile."""
+        exact = [
+            self.exact(errors[None, None, None], np.array([len(errors)]))[0]
+            if len(errors)
+            else np.nan
+            for errors in groups.split(batch.error)
+        ]
+        return {"exact": np.array(exact), **(_sketches(batch, groups) if self._is_pooled else {})}
+
+    def finalize(self, exact: Array, **sketches: Array) -> float:
+        return float(exact[0]) if len(exact) == 1 else self.from_sketches(**sketches)
+
+
+@shared
+def _sketches(batch: Batch, groups: Groups | None = None) -> Parts:
+    errors = to_host(batch.error) if groups is None else groups.split(batch.error)
+    return dict(zip(("means", "counts"), zip(*map(sketch, errors), strict=True), strict=True))
+
+
+class Nmad(_ErrorQuantile):
     """Normalised median absolute deviation, 1.4826 · median |e − median e|.
 
     It is the standard deviation of normal errors, and is blind to bias and to outliers.
     """
 
-    best = "min"
-    unit = "m"
-    kinds = ("elevation", "depth", "image")
+    def exact(self, errors: Array, pixels: Array) -> Array:
+        [median] = percentiles(errors, pixels, [50])
+        [deviation] = percentiles(errors, pixels, [50], distance_from=median)
+        return 1.4826 * deviation  # type: ignore[no-any-return]
 
-    def calculate_score(self, batch: Batch) -> Array:
-        [median] = percentiles(batch.error, batch.scored, [50])
-        [typical] = percentiles(batch.error, batch.scored, [50], distance_from=median)
-        return 1.4826 * typical  # type: ignore[no-any-return]
+    def from_sketches(self, means: Array, counts: Array) -> float:
+        deviations = abs(means.astype(float) - quantile(means, counts, 0.5))
+        return 1.4826 * quantile(deviations, counts, 0.5)
 
 
-class Le90(Metric):
+class Le90(_ErrorQuantile):
     """Linear error at 90%: the 90th percentile of |e|. It is blind to the worst tenth."""
 
-    best = "min"
-    unit = "m"
-    kinds = ("elevation", "depth", "image")
+    def exact(self, errors: Array, pixels: Array) -> Array:
+        zero = namespace(errors).zeros(len(errors))
+        return percentiles(errors, pixels, [90], distance_from=zero)[0]  # type: ignore[no-any-return]
 
-    def calculate_score(self, batch: Batch) -> Array:
-        [bound] = percentiles(batch.error, batch.scored, [90], batch.xp.zeros(batch.shape[0]))
-        return bound  # type: ignore[no-any-return]
+    def from_sketches(self, means: Array, counts: Array) -> float:
+        return quantile(abs(means), counts, 0.9)

@@ -10,7 +10,8 @@ from tilescore.results import Aggregate
 from tilescore.scoring.arrays import Array, placed
 from tilescore.scoring.batch import Batch
 from tilescore.scoring.kernel import Pass
-from tilescore.scoring.metric import Metric, Parts, Undefined, masked_sum
+from tilescore.scoring.metric import Metric, Parts, Undefined
+from tilescore.scoring.strata import Groups, Totals, selected_totals
 
 
 class PassMean(Metric):
@@ -36,11 +37,18 @@ class PassMean(Metric):
         return placed(values, batch.shape[2:], top, left, np.nan)
 
     def calculate_score(self, batch: Batch) -> Parts:
-        if batch.parent:
-            values = self.pointwise(batch)
-            return masked_sum(values, ~batch.xp.isnan(values + batch.prediction))
-        terms = self.over(batch)
-        return {"sum": terms.sums[self.output], "count": terms.count}
+        if batch.selected is None:
+            return self.parts(batch, self.over(batch))
+        values = self.over(batch.parent or batch).maps()
+        return self.parts(batch, selected_totals(batch, values))
+
+    def calculate_groups(self, batch: Batch, groups: Groups) -> Parts:
+        """`calculate_score`, with an entry for each group of each tile."""
+        return self.parts(batch, groups.totals(self.over(batch)))
+
+    def parts(self, batch: Batch, totals: Pass | Totals) -> Parts:
+        """What is kept of the pass's sums."""
+        return {"sum": totals.sums[self.output], "count": totals.count}
 
     def finalize(self, sum: float, count: float) -> float:
         if not count:

@@ -24,6 +24,7 @@ from tilescore.scoring.kernel import (
 )
 from tilescore.scoring.metric import Metric, Parts, Undefined
 from tilescore.scoring.metrics.base import PassMean
+from tilescore.scoring.strata import Groups
 
 if TYPE_CHECKING:
     from tilescore.scoring.protocol import Protocol
@@ -114,6 +115,10 @@ class CountRatio(MaskMetric):
 
     def calculate_score(self, batch: Batch) -> Parts:
         return dict(zip(("tp", "fp", "fn", "tn"), outcomes(batch).sums, strict=True))
+
+    def calculate_groups(self, batch: Batch, groups: Groups) -> Parts:
+        """`calculate_score`, with an entry for each group of each tile."""
+        return dict(zip(("tp", "fp", "fn", "tn"), groups.totals(outcomes(batch)).sums, strict=True))
 
     def finalize(self, tp: float, fp: float, fn: float, tn: float) -> float:
         if not tp + fn:

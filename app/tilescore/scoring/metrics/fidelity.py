@@ -13,6 +13,7 @@ from tilescore.scoring.kernel import NAN, ONE, Kernel, Number, Pass, f32, f64, s
 from tilescore.scoring.metric import Parts, Undefined
 from tilescore.scoring.metrics.base import PassMean
 from tilescore.scoring.metrics.shape import angle
+from tilescore.scoring.strata import Totals
 from tilescore.scoring.windows import gaussian, similarity
 
 PSNR_CEILING = 120.0
@@ -66,8 +67,8 @@ class Psnr(Mse):
     unit = "dB"
     needs_data_range = True
 
-    def calculate_score(self, batch: Batch) -> Parts:
-        parts = super().calculate_score(batch)
+    def parts(self, batch: Batch, totals: Pass | Totals) -> Parts:
+        parts = super().parts(batch, totals)
         return {**parts, "sum": parts["sum"] / batch.data_range**2}
 
     def finalize(self, sum: float, count: float) -> float:

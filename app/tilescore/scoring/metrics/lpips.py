@@ -85,6 +85,7 @@ class Lpips(Metric):
     best = "min"
     kinds = ("image",)
     needs_data_range = True
+    pixelwise = False
 
     @property
     def cpu_only(self) -> bool:  # type: ignore[override]

@@ -165,6 +165,7 @@ class Niqe(Metric):
     best = "min"
     kinds = ("image",)
     needs_data_range = True
+    pixelwise = False
     cpu_only = True
     aggregations = ("macro",)
 

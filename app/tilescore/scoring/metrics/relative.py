@@ -6,16 +6,18 @@ Elevation has no natural zero, so both are heights over a floor a tenth of R bel
 """
 
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
 
-from tilescore.scoring.arrays import Array, on_host
+from tilescore.scoring.arrays import Array, on_host, to_host
 from tilescore.scoring.batch import Batch, shared
 from tilescore.scoring.kernel import ZERO, Kernel, Number, Pass, f32, log
 from tilescore.scoring.metric import Parts, Undefined
 from tilescore.scoring.metrics.base import PassMean, PassRootMean
 from tilescore.scoring.selection import percentiles
+from tilescore.scoring.strata import Groups, Totals
 from tilescore.scoring.surface import FLAT, LEAST_RELIEF, SurfaceMetric
 
 PERCENT = f32(100)
@@ -187,14 +189,27 @@ class SiLog(SurfaceMetric):
     aggregations = ("macro", "micro")
 
     def calculate_score(self, batch: Batch) -> Parts:
-        (total, _, square), count = _log_errors(batch).sums, _log_errors(batch).count
+        return self._parts(batch, lambda terms: terms)
+
+    def calculate_groups(self, batch: Batch, groups: Groups) -> Parts:
+        """`calculate_score`, with an entry for each group of each tile."""
+        return self._parts(batch, groups.totals)
+
+    def _parts(self, batch: Batch, totals_of: Callable[[Pass], Pass | Totals]) -> Parts:
+        whole = _log_errors(batch)
+        (total, _, square), count = whole.sums, whole.count
         # Float32 squares about zero can drown a small spread in a large common factor. A GPU
         # repeats the pass sooner than it can be asked whether they have.
-        if not on_host(total) or (total * total > 0.75 * count * square).any():
-            centre = (total / count.clip(1, None)).astype(f32)
-            sides = batch.prediction, batch.reference
-            total, _, square = _logarithms(batch.shape, *sides, centre, *_origin(batch)).sums
-            total, square = total + count * centre, square + (2 * total + count * centre) * centre
+        if on_host(total) and not (total * total > 0.75 * count * square).any():
+            (total, _, square), count = totals_of(whole).sums, totals_of(whole).count
+            return {"sum": total, "square": square, "count": count}
+        centre = (total / count.clip(1, None)).astype(f32)
+        sides = batch.prediction, batch.reference
+        centred = totals_of(_logarithms(batch.shape, *sides, centre, *_origin(batch)))
+        (total, _, square), count = centred.sums, centred.count
+        if len(count) > len(centre) or (on_host(count) and not on_host(centre)):
+            centre = to_host(centre).repeat(len(count) // len(centre))
+        total, square = total + count * centre, square + (2 * total + count * centre) * centre
         return {"sum": total, "square": square, "count": count}
 
     def finalize(self, sum: float, square: float, count: float) -> float:

@@ -142,6 +142,7 @@ class Tbe(Metric):
 
     best = "min"
     kinds = ("image",)
+    pixelwise = False
     aggregations = ("macro",)
 
     def calculate_score(self, batch: Batch) -> Parts:

@@ -7,7 +7,7 @@ from pydantic import PrivateAttr, field_validator, model_validator
 from tilescore.errors import InvalidProtocol, ShapeMismatch
 from tilescore.scoring.arrays import Array, namespace
 from tilescore.scoring.batch import Batch
-from tilescore.scoring.metric import Metric, Parts, Undefined, masked_sum
+from tilescore.scoring.metric import Metric, Parts, Reduction, Undefined, masked_sum
 from tilescore.scoring.spec import MetricChoice
 from tilescore.scoring.stages import Stages
 
@@ -31,6 +31,11 @@ class Wrapper(Metric):
         if base.metric in ("corrected", "uncertainty"):
             raise InvalidProtocol("A wrapper cannot wrap another. Use each on a plain metric.")
         return base.model_copy(update={"params": base.build().model_dump(mode="json")})
+
+    def configured(self, reduction: Reduction, *, is_pooled: bool = False) -> Self:
+        copy = super().configured(reduction, is_pooled=is_pooled)
+        copy._stages = Stages(self._stages.metric.configured("mean", is_pooled=is_pooled))
+        return copy
 
     def model_post_init(self, context: Any, /) -> None:
         self._stages = Stages(self.base.build())

@@ -1,11 +1,8 @@
 """Paired statistics over stored scores: comparisons, gates and leaderboard intervals.
 
-Build a `Frame` once per benchmark revision, and `pack` each run's records once, when it ends.
-Everything else reads those two.
+All of it reads a benchmark revision's `Frame`, and results tables with the tiles in that order.
 """
 
-from tilescore.scoring.ledger import Ledger
-from tilescore.scoring.statistics.columns import pack
 from tilescore.scoring.statistics.comparison import compare
 from tilescore.scoring.statistics.estimates import Estimate
 from tilescore.scoring.statistics.frame import Frame, Labels
@@ -17,7 +14,6 @@ __all__ = [
     "Estimate",
     "Frame",
     "Labels",
-    "Ledger",
     "ScoredRun",
     "check_policy",
     "compare",
@@ -26,6 +22,5 @@ __all__ = [
     "groups",
     "interval",
     "on_slice",
-    "pack",
     "selected",
 ]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilescore.scoring.metric import Undefined
-from tilescore.scoring.statistics.estimates import ROUNDING, estimates, tile_badness
+from tilescore.scoring.statistics.estimates import ROUNDING, estimates, tile_badness, why_null
 from tilescore.scoring.statistics.frame import Frame, refuse_small_slice
 from tilescore.scoring.statistics.margins import Margin, apart, judge
-from tilescore.scoring.statistics.runs import Pair, ScoredRun, columns_of, counted, largest
+from tilescore.scoring.statistics.runs import Pair, ScoredRun, counted, largest, rows_for
 from tilescore.verdicts import Check, Rule, TileChange
 
 WORST_TILES = 5
@@ -29,7 +29,7 @@ class Checker:
     def bound(self, check: Check, limit: float, side: int) -> None:
         """Hold the value to a `max` (side 1) or a `min` (side −1)."""
         info, selection = self.frame.metric(check.metric), self.frame.select(self.rule.slice)
-        columns = columns_of(self.frame, self.run.columns, check.metric)
+        columns = rows_for(self.frame, self.run.table, check.metric, selection)
         scores = columns[check.metric].scores
         values = scores if isinstance(info.best, str) else tile_badness(info, scores)
         scored = selection.chosen & ~np.isnan(scores)
@@ -37,7 +37,7 @@ class Checker:
         with self._failing_if_null(check):
             if self.rule.worst_tile:
                 if not scored.any():
-                    raise Undefined(columns[check.metric].reason)
+                    raise Undefined(why_null(columns[check.metric], selection))
                 rounding = ROUNDING * abs(limit)
                 beyond = scored & (side * (values - limit) > rounding)
                 check.value = side * float(np.max(side * values[scored]))
@@ -83,7 +83,7 @@ class Checker:
     def has_value(self, check: Check) -> bool:
         """Whether the run has the metric. A rule without its baseline can still ask that much."""
         selection = self.frame.select(self.rule.slice)
-        columns = columns_of(self.frame, self.run.columns, check.metric)
+        columns = rows_for(self.frame, self.run.table, check.metric, selection)
         with self._failing_if_null(check):
             [result] = estimates(self.frame, check.metric, selection, [columns])
             self._guard(result.tiles)

@@ -38,7 +38,7 @@ def compare(
     selection = selected(frame, tags, hidden)
     warnings = []
     for own in (run, baseline):
-        if own.unranked and (hidden or not own.columns):
+        if own.unranked and (hidden or own.table is None):
             raise NotComparable(f"Run {own.id} is unranked, so it has no scores to compare.")
         if own.unranked:
             warnings.append(f"Run {own.id} is unranked. {own.unranked}")

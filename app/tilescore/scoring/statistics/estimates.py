@@ -1,22 +1,22 @@
 """A metric over some tiles, with each independent unit's pull on it."""
 
 import math
-import struct
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from tilescore.results import MetricInfo
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.metric import Undefined
-from tilescore.scoring.pooling import Band
+from tilescore.scoring.pooling import pooled_value
+from tilescore.scoring.states import State, tiles_of, within
 from tilescore.scoring.statistics import pooled
 from tilescore.scoring.statistics.bounds import LEAST_UNITS, Noise, deviations_of, freedom_of
-from tilescore.scoring.statistics.columns import Column
 from tilescore.scoring.statistics.frame import Frame, Selection
+from tilescore.scoring.table import Rows
 
 MOST_CLUSTERS = 500
 """More units are dealt into this many clusters, which bounds the calls of `finalize`."""
@@ -26,8 +26,6 @@ MOST_ROUGH_CLUSTERS = 20
 
 ROUNDING = 1e-12
 """Relative differences under this come from arithmetic, not from models."""
-
-_HEAD = struct.Struct("<4d4q")
 
 
 @dataclass(frozen=True)
@@ -81,20 +79,34 @@ class Estimate:
             shares=shares[0] + shares[-1] if shares else None,
         )
 
-    def to_bytes(self) -> bytes:
-        """At most 8,064 bytes."""
-        numbers = self.badness, self.sign, self.size, self.freedom
-        head = _HEAD.pack(*numbers, self.tiles, self.units, self.clusters, len(self.deviations))
-        arrays = (own for own in (self.deviations, self.shares) if own is not None)
-        return head + b"".join(own.astype("<f8").tobytes() for own in arrays)
+    def to_json(self) -> dict[str, Any]:
+        """Plain numbers and lists, which a database can keep."""
+        return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
 
     @classmethod
-    def from_bytes(cls, packed: bytes) -> Self:
-        """Undo `to_bytes`."""
-        badness, sign, size, freedom, tiles, units, clusters, slots = _HEAD.unpack_from(packed)
-        arrays = np.frombuffer(packed, "<f8", offset=_HEAD.size)
-        shares = arrays[slots:] if len(arrays) > slots else None
-        return cls(badness, sign, size, freedom, tiles, units, clusters, arrays[:slots], shares)
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        """Undo `to_json`."""
+        arrays: dict[str, Any] = {
+            k: np.array(v, float) for k, v in fields.items() if type(v) is list
+        }
+        return cls(**{**fields, **arrays})
+
+
+def present(frame: Frame, metric: str, rows: Rows) -> Array:
+    """The tiles that enter a metric's value. A tile whose score is null may still have a state."""
+    if not frame.is_pooled(metric):
+        return ~np.isnan(rows.scores)
+    entering = np.zeros(len(rows.scores), bool)
+    for state in rows.states.values():
+        entering[tiles_of(state)] = True
+    return entering
+
+
+def why_null(rows: Rows, selection: Selection) -> str:
+    """The reason that a metric has no value on a slice."""
+    if selection.stratum and not rows.reasons:
+        return f"it is not given for {selection.stratum}, or no tile has that"
+    return rows.commonest_reasons()[0]
 
 
 def tile_badness(info: MetricInfo, scores: Array) -> Array:
@@ -104,13 +116,12 @@ def tile_badness(info: MetricInfo, scores: Array) -> Array:
 
 
 def estimates(
-    frame: Frame, metric: str, selection: Selection, runs: Sequence[Mapping[str, Column]]
+    frame: Frame, metric: str, selection: Selection, runs: Sequence[Mapping[str, Rows]]
 ) -> list[Estimate]:
     """Each run's estimate, on the selected tiles that all of them have. Raises `Undefined`."""
     terms = frame.terms(metric)
     rough = any(
-        runs[0][name].bands is not None and not pooled.is_smooth(frame.suite.scorers[name])
-        for name in terms
+        frame.is_pooled(name) and not pooled.is_smooth(frame.suite.scorers[name]) for name in terms
     )
     slots = min(selection.count, MOST_ROUGH_CLUSTERS if rough else MOST_CLUSTERS)
     if metric in terms:
@@ -127,13 +138,13 @@ def estimates(
 
 
 def _of_term(
-    frame: Frame, name: str, selection: Selection, slots: int, columns: list[Column]
+    frame: Frame, name: str, selection: Selection, slots: int, columns: list[Rows]
 ) -> list[Estimate]:
     shared = selection.chosen
     for column in columns:
-        if not (selection.chosen & column.present).any():
-            raise Undefined(column.reason)
-        shared = shared & column.present
+        if not (entering := selection.chosen & present(frame, name, column)).any():
+            raise Undefined(why_null(column, selection))
+        shared = shared & entering
     if not shared.any():
         raise Undefined("no tile has it in both runs")
     # Slots depend on the slice alone, so that estimates made apart can be paired.
@@ -147,7 +158,7 @@ def _of_term(
 def _of_column(
     frame: Frame,
     name: str,
-    column: Column,
+    column: Rows,
     chosen: Array,
     selection: Selection,
     clusters: Array,
@@ -160,7 +171,7 @@ def _of_column(
     telling = scored if scored.any() else chosen
     sizes = np.bincount(clusters[telling], minlength=count).astype(float)
     replicates = None
-    if column.bands is None:
+    if not frame.is_pooled(name):
         scores = tile_badness(info, column.scores[chosen])
         badness, size = math.fsum(scores.tolist()) / len(scores), float(abs(scores).mean())
         if count > 1:
@@ -168,8 +179,8 @@ def _of_column(
             replicates = (sums.sum() - sums) / (len(scores) - sizes)
     else:
         scorer = frame.suite.scorers[name]
-        bands = [band.within(chosen) for band in column.bands.values() if chosen[band.rows].any()]
-        badness = sign * pooled.value(scorer, bands)
+        bands = [within(s, chosen) for s in column.states.values() if chosen[tiles_of(s)].any()]
+        badness = sign * pooled_value(scorer, bands)
         size, sizes = abs(badness), _pixels(bands, telling, clusters, sizes)
         if count > 1:
             # Parts that are not sums cannot be scaled up to a whole sample, but their pull can.
@@ -195,10 +206,12 @@ def _of_column(
     )
 
 
-def _pixels(bands: list[Band], telling: Array, clusters: Array, tiles: Array) -> Array:
+def _pixels(bands: list[State], telling: Array, clusters: Array, tiles: Array) -> Array:
     """Each cluster's weight: its pixels where the metric counts them, and otherwise its tiles."""
     pixels = np.zeros_like(tiles)
     for band in bands:
-        if (part := band.parts.get("count")) and part.values.ndim == 1:
-            pixels += np.bincount(clusters[part.rows], part.values * telling[part.rows], len(tiles))
+        if (part := band.get("count")) and part.lengths is None:
+            pixels += np.bincount(
+                clusters[part.tiles], part.values * telling[part.tiles], len(tiles)
+            )
     return pixels if ((pixels > 0) == (tiles > 0)).all() else tiles

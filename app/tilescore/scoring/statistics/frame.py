@@ -9,15 +9,24 @@ from typing import Protocol
 
 import numpy as np
 
-from tilescore.errors import UnknownMetric, suggestion
+from tilescore.errors import InvalidInput, UnknownMetric, suggestion
 from tilescore.problems import Forbidden
 from tilescore.results import MetricInfo
 from tilescore.scoring.arrays import Array
-from tilescore.scoring.suite import Suite
+from tilescore.scoring.metric_set import MetricSet
+from tilescore.scoring.pooling import CLASS, class_rows
+from tilescore.scoring.stratum import BAND
+from tilescore.scoring.table import Key, Rows, stratum_key
 from tilescore.scoring.total import TOTAL
 from tilescore.verdicts import Unit
 
 LEAST_HIDDEN_TILES = 10
+
+
+class TableRows(Protocol):
+    """A results table, or a stand-in that loads its rows when they are first asked for."""
+
+    def __getitem__(self, key: Key, /) -> Rows: ...
 
 
 class Labels(Protocol):
@@ -49,15 +58,16 @@ class Selection:
     """Scene, if any of them is one."""
     empty: str | None
     """Why no tile is chosen."""
+    stratum: str = ""
+    """The class of their pixels that counts, such as `slope=10-25`, or empty for all."""
 
 
 class Frame:
     """A revision's metrics and tiles. It never changes, so threads can share it."""
 
-    def __init__(self, suite: Suite, tiles: Mapping[str, Labels]) -> None:
+    def __init__(self, suite: MetricSet, tiles: Mapping[str, Labels]) -> None:
         self.suite = suite
         self.ids = sorted(tiles)
-        self.digest = _digest(repr(self.ids)).hex()
         labels = [tiles[tile_id] for tile_id in self.ids]
         units = [
             _digest(f"scene {own.unit}" if own.unit else f"tile {tile_id}")
@@ -73,7 +83,7 @@ class Frame:
         self._coarse_tags = cache(self._find_coarse_tags)
 
     def select(self, tags: Mapping[str, str] | None = None) -> Selection:
-        """The tiles that have all of `tags`, among which `scene` may be."""
+        """The tiles that have all of `tags`, among which `scene` and one stratum may be."""
         return self._selected(tuple(sorted((tags or {}).items())))
 
     def values_of(self, tag: str) -> list[str]:
@@ -82,6 +92,10 @@ class Frame:
 
     def select_hidden(self, tags: Mapping[str, str] | None) -> Selection:
         """`select`, unless the slice would tell of a few tiles: its own, or by subtraction."""
+        if strata := [tag for tag in tags or () if self._is_stratum(tag)]:
+            raise Forbidden(
+                f"On a hidden benchmark, or without a token, {strata[0]} gives no slice."
+            )
         selection = self.select(tags)
         refuse_small_slice(tags, int(selection.chosen.sum()))
         if tags and not tags.keys() <= self._coarse_tags():
@@ -119,7 +133,31 @@ class Frame:
         self.metric(name)
         return self.suite.weights if name == TOTAL and self.suite.weights else {name: 1.0}
 
-    def _select(self, tags: tuple[tuple[str, str], ...]) -> Selection:
+    def rows(self, table: TableRows, metric: str, selection: Selection) -> Rows:
+        """One metric's rows of a run, in the selection's stratum."""
+        name, _, label = selection.stratum.partition("=")
+        if name == CLASS and metric in self.suite.scorers:
+            return class_rows(self.suite.scorers[metric], table[Key(metric)], label)
+        return table[Key(metric, selection.stratum)]
+
+    def is_pooled(self, metric: str) -> bool:
+        """Whether runs are ranked by the metric's pooled state, rather than by a mean of scores."""
+        info = self.metric(metric)
+        # A target is ranked by the tiles' distances from it, however its value is pooled.
+        return info.aggregate == "micro" and isinstance(info.best, str) and metric != TOTAL
+
+    def _is_stratum(self, name: str) -> bool:
+        return name in self.suite.protocol.strata or (
+            name in (BAND, CLASS) and name not in self._tagged
+        )
+
+    def _select(self, sliced_by: tuple[tuple[str, str], ...]) -> Selection:
+        tags = [(tag, value) for tag, value in sliced_by if not self._is_stratum(tag)]
+        strata = dict(pair for pair in sliced_by if pair not in tags)
+        if len(strata) > 1:
+            raise InvalidInput(
+                f"A slice can have one stratum, and this has {' and '.join(strata)}."
+            )
         matches = np.zeros(len(self.ids), int)
         for tag, value in tags:
             matches[self._tagged.get(tag, {}).get(value, [])] += 1
@@ -128,6 +166,13 @@ class Frame:
         distinct, units[chosen] = np.unique(self._units[chosen], return_inverse=True)
         unit: Unit = "scene" if self._in_scene[chosen].any() else "tile"
         empty = None if chosen.any() else self._why_empty(dict(tags))
+        for name, label in strata.items():
+            declared = self.suite.protocol.strata.get(name)
+            if declared and declared.labels and label not in declared.labels:
+                empty = (
+                    f"The stratum {name} has no class {label}. {suggestion(label, declared.labels)}"
+                )
+            return Selection(chosen, units, len(distinct), unit, empty, stratum_key(name, label))
         return Selection(chosen, units, len(distinct), unit, empty)
 
     def _why_empty(self, tags: Mapping[str, str]) -> str:

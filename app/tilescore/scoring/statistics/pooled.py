@@ -1,16 +1,15 @@
-"""Micro metrics: the pooled value, and that value with each cluster of tiles left out in turn."""
+"""Micro metrics: the pooled value with each cluster of tiles left out in turn."""
 
 import math
 from collections.abc import Iterator
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.metric import Parts
-from tilescore.scoring.pooling import Band, combination
 from tilescore.scoring.scorer import Scorer
+from tilescore.scoring.states import State, reduction_of, tiles_of
 
 _FOLDS: dict[str, tuple[np.ufunc, float]] = {
     "sum": (np.add, 0),
@@ -26,39 +25,34 @@ def is_smooth(scorer: Scorer) -> bool:
     return scorer.by_class is not None or ways <= {"sum", "mean"}
 
 
-def value(scorer: Scorer, bands: list[Band]) -> float:
-    """The same number as in the summary of these tiles. Raises `Undefined`."""
-    return fmean(scorer.pooled(band.combined(scorer.reductions) for band in bands))
-
-
-def replicates(scorer: Scorer, bands: list[Band], clusters: Array, count: int) -> Array:
+def replicates(scorer: Scorer, bands: list[State], clusters: Array, count: int) -> Array:
     """The value without each of `count` clusters, given every tile's. Raises `Undefined`."""
     scores = np.full((len(bands), count), np.nan)
     without = _class_counts if scorer.by_class else _parts
-    for row, band in zip(scores, bands, strict=True):
-        others = len(band.rows) - np.bincount(clusters[band.rows], minlength=count)
+    for row, state in zip(scores, bands, strict=True):
+        tiles = tiles_of(state)
+        others = len(tiles) - np.bincount(clusters[tiles], minlength=count)
         # A band goes with the only cluster that has it.
-        row[others > 0] = scorer.pooled(without(scorer, band, clusters, others))
+        row[others > 0] = scorer.pooled(without(scorer, state, clusters, others))
     means: Array = np.nanmean(scores, axis=0)
     return means
 
 
-def _parts(scorer: Scorer, band: Band, clusters: Array, others: Array) -> Iterator[Parts]:
+def _parts(scorer: Scorer, state: State, clusters: Array, others: Array) -> Iterator[Parts]:
     count, left_out = len(others), np.flatnonzero(others)
     # The rest stand in for the cluster that is left out, or a plain total would seem too steady.
     weight = count / (count - 1) if is_smooth(scorer) else 1
     columns: list[Any] = []
-    for name, part in band.parts.items():
-        way, own = combination(scorer.reductions, name), clusters[part.rows]
-        if way == "cat":
-            columns.append(_dropping(part.values, own, left_out))
+    for name, part in state.items():
+        if (how := reduction_of(name, scorer.reductions)) == "cat":
+            columns.append(_dropping(part.values, clusters[part.owners], left_out))
             continue
-        rest = _all_but_each(*_FOLDS[way], part.values, own, count)[left_out]
-        if way in ("sum", "mean"):
-            rest = (rest.T * (weight if way == "sum" else 1 / others[left_out])).T
+        rest = _all_but_each(*_FOLDS[how], part.by_tile(), clusters[part.tiles], count)[left_out]
+        if how in ("sum", "mean"):
+            rest = (rest.T * (weight if how == "sum" else 1 / others[left_out])).T
         columns.append(rest.tolist() if rest.ndim == 1 else rest)
     for row in zip(*columns, strict=True):
-        yield dict(zip(band.parts, row, strict=True))
+        yield dict(zip(state, row, strict=True))
 
 
 def _dropping(values: Array, clusters: Array, left_out: Array) -> Iterator[Array]:
@@ -75,13 +69,13 @@ def _all_but_each(
     return rest
 
 
-def _class_counts(scorer: Scorer, band: Band, clusters: Array, others: Array) -> Iterator[Parts]:
+def _class_counts(scorer: Scorer, state: State, clusters: Array, others: Array) -> Iterator[Parts]:
     """Counts add up by label, so each replicate needs one entry a class, not one a tile."""
-    labels, index = np.unique(band.parts["labels"].values, return_inverse=True)
-    names = [name for name in band.parts if name != "labels"]
-    counts = np.array([band.parts[name].values for name in names], float)
+    labels, index = np.unique(state["labels"].values, return_inverse=True)
+    names = [name for name in state if name != "labels"]
+    counts = np.array([state[name].values for name in names], float)
     totals = np.array([np.bincount(index, own) for own in counts])
-    own = clusters[band.parts["labels"].rows]
+    own = clusters[state["labels"].owners]
     order = np.argsort(own, kind="stable")
     edges = np.searchsorted(own[order], np.arange(len(others) + 1))
     for cluster in np.flatnonzero(others):

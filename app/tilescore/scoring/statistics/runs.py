@@ -7,12 +7,18 @@ from typing import Self
 import numpy as np
 
 from tilescore.errors import listed
-from tilescore.results import TileRecord
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.statistics.bounds import LEAST_UNITS
-from tilescore.scoring.statistics.columns import Column, pack
-from tilescore.scoring.statistics.estimates import ROUNDING, Estimate, estimates, tile_badness
-from tilescore.scoring.statistics.frame import Frame, Selection
+from tilescore.scoring.statistics.estimates import (
+    ROUNDING,
+    Estimate,
+    estimates,
+    present,
+    tile_badness,
+)
+from tilescore.scoring.statistics.frame import Frame, Selection, TableRows
+from tilescore.scoring.summary import summarize
+from tilescore.scoring.table import ResultsTable, Rows
 from tilescore.scoring.version import differing, versions_of
 from tilescore.verdicts import NotComparable, TileChange, Unit
 
@@ -29,21 +35,20 @@ class ScoredRun:
     unranked: str | None
     """Why it cannot be ranked, as a sentence. A run that did not end `done` must have one."""
     warnings: Sequence[str] = ()
-    columns: Mapping[str, bytes]
-    """What `pack` made. Only the metrics in use are looked up, so it may load them lazily."""
+    table: TableRows | None
+    """Its results, with the tiles in the frame's order. None if it has no scores to use."""
 
     @classmethod
-    def of(cls, frame: Frame, records: Sequence[TileRecord], *, id: str, benchmark: str) -> Self:
-        """From records that were scored by the frame's own suite."""
-        missing = sorted(set(frame.ids) - {record.id for record in records})
-        summary = frame.suite.summarize(records, missing)
+    def of(cls, frame: Frame, table: ResultsTable, *, id: str, benchmark: str) -> Self:
+        """From a table that was scored by the frame's own metrics."""
+        summary = summarize(frame.suite, table := table.arranged(frame.ids))
         return cls(
             id=id,
             benchmark=benchmark,
             metric_versions=versions_of(frame.suite),
             unranked=summary.unranked,
             warnings=summary.warnings,
-            columns=pack(frame, records),
+            table=table,
         )
 
 
@@ -63,9 +68,12 @@ def check_comparable(run: ScoredRun, baseline: ScoredRun, metrics: Sequence[str]
         )
 
 
-def columns_of(frame: Frame, packed: Mapping[str, bytes], metric: str) -> dict[str, Column]:
-    """The columns that a metric needs."""
-    return {name: Column.from_bytes(frame, packed[name]) for name in {metric, *frame.terms(metric)}}
+def rows_for(
+    frame: Frame, table: TableRows | None, metric: str, selection: Selection
+) -> dict[str, Rows]:
+    """The rows of a metric on a slice, and those of its terms if it is the total."""
+    assert table is not None, "a run without scores is unranked, and is refused before this"
+    return {name: frame.rows(table, name, selection) for name in {metric, *frame.terms(metric)}}
 
 
 class Pair:
@@ -75,7 +83,7 @@ class Pair:
         self, frame: Frame, metric: str, selection: Selection, run: ScoredRun, baseline: ScoredRun
     ) -> None:
         self._frame, self._metric, self._selection = frame, metric, selection
-        self._columns = [columns_of(frame, own.columns, metric) for own in (run, baseline)]
+        self._columns = [rows_for(frame, own.table, metric, selection) for own in (run, baseline)]
         self._scores = [own[metric].scores for own in self._columns]
         ours, self.baseline_badness = (tile_badness(frame.metric(metric), s) for s in self._scores)
         regressions = np.where(selection.chosen, ours - self.baseline_badness, np.nan)
@@ -92,8 +100,13 @@ class Pair:
         if by_score:
             gone = np.isnan(self._scores[0]) & ~np.isnan(self._scores[1])
         else:
-            (ours, theirs), terms = self._columns, self._frame.terms(self._metric)
-            gone = np.any([theirs[name].present & ~ours[name].present for name in terms], axis=0)
+            ours, theirs = (
+                np.array(
+                    [present(self._frame, n, rows[n]) for n in self._frame.terms(self._metric)]
+                )
+                for rows in self._columns
+            )
+            gone = (theirs & ~ours).any(axis=0)
         return int(np.count_nonzero(gone & self._selection.chosen))
 
     def changes(self, rows: Array) -> list[TileChange]:

@@ -7,8 +7,8 @@ from tilescore.errors import InvalidInput
 from tilescore.results import MetricSummary
 from tilescore.scoring.metric import Undefined
 from tilescore.scoring.statistics.estimates import Estimate, estimates
-from tilescore.scoring.statistics.frame import Frame, Selection, refuse_small_slice
-from tilescore.scoring.statistics.runs import columns_of
+from tilescore.scoring.statistics.frame import Frame, Selection, TableRows, refuse_small_slice
+from tilescore.scoring.statistics.runs import rows_for
 from tilescore.verdicts import Interval, checked_confidence
 
 
@@ -22,16 +22,16 @@ def selected(frame: Frame, tags: Mapping[str, str] | None, hidden: bool) -> Sele
 
 def estimate(
     frame: Frame,
-    columns: Mapping[str, bytes],
+    table: TableRows,
     metric: str,
     tags: Mapping[str, str] | None = None,
     *,
     hidden: bool = False,
 ) -> Estimate | None:
-    """A packed run's result on the tiles that have `tags`, or None where the metric is null."""
+    """A run's result on the tiles that have `tags`, or None where the metric is null."""
     selection = selected(frame, tags, hidden)
     try:
-        [result] = estimates(frame, metric, selection, [columns_of(frame, columns, metric)])
+        [result] = estimates(frame, metric, selection, [rows_for(frame, table, metric, selection)])
     except Undefined:
         return None
     if hidden:
@@ -40,10 +40,10 @@ def estimate(
 
 
 def on_slice(
-    frame: Frame, columns: Mapping[str, bytes], metric: str, tags: Mapping[str, str]
+    frame: Frame, table: TableRows, metric: str, tags: Mapping[str, str]
 ) -> tuple[Estimate | None, MetricSummary]:
     """`estimate`, and the same as users see it: with a target, both the value and the distance."""
-    selection, own = selected(frame, tags, False), columns_of(frame, columns, metric)
+    own = rows_for(frame, table, metric, selection := selected(frame, tags, False))
     try:
         [result] = estimates(frame, metric, selection, [own])
     except Undefined as reason:
@@ -52,7 +52,8 @@ def on_slice(
     if not isinstance(info.best, str):
         summary.distance = result.value
         if info.aggregate == "macro":
-            summary.value = fmean(own[metric].scores[selection.chosen & own[metric].present])
+            scores = own[metric].scores[selection.chosen]
+            summary.value = fmean(scores[scores == scores])
         else:
             summary.value, summary.reason = None, "on a slice, only its distance is pooled"
     return result, summary

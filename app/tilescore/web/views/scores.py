@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -12,8 +12,9 @@ from tilescore.evaluate.metadata import TileMetadata
 from tilescore.results import MetricInfo
 from tilescore.scoring.arrays import Array
 from tilescore.scoring.statistics import Frame
-from tilescore.scoring.statistics.columns import Column
 from tilescore.scoring.statistics.estimates import tile_badness
+from tilescore.scoring.statistics.frame import TableRows
+from tilescore.scoring.table import Key
 
 
 class Tiles:
@@ -84,10 +85,9 @@ class Scores:
     """False while only the worst tiles of one metric are known."""
 
     @classmethod
-    def packed(cls, tiles: Tiles, frame: Frame, columns: Mapping[str, bytes]) -> "Scores":
-        """From what `statistics.pack` made."""
-        of = cache(lambda metric: Column.from_bytes(frame, columns[metric]).scores)
-        return cls(tiles, frame.suite.metrics, of)
+    def of_table(cls, tiles: Tiles, frame: Frame, table: TableRows) -> "Scores":
+        """From a results table whose tiles are in the frame's order."""
+        return cls(tiles, frame.suite.metrics, lambda metric: table[Key(metric)].scores)
 
     def badness(self, metric: str) -> Array:
         """The scores as numbers for which lower is better."""
