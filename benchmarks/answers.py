@@ -22,7 +22,7 @@ from benchmarks.tiles import PROTOCOL, Tiles
 from benchmarks.uploads import DEPLOYMENTS, deployed, put
 from tests.service.servers import until
 from tests.service.terrain import npy
-from tilescore.service.tables import Run, RunMetric
+from tilescore.service.tables import Run, RunResult
 
 SCORED, RUNS, MODELS = 8, 1_000, 25
 REPEATS, PATIENCE = 15, 1.5
@@ -51,7 +51,7 @@ def copy_runs(rig, sources):
             new, source = literal(f"r{n:012x}"), sources[n % len(sources)]
             names = {"model": literal(f"model{n % MODELS}"), "version": literal(str(n))}
             copy(session, Run, "id", source, id=new, idempotency_key=null(), **names)
-            copy(session, RunMetric, "run_id", source, run_id=new)
+            copy(session, RunResult, "run_id", source, run_id=new)
 
 
 def questions(rig, client, http, sets, policy_file):

@@ -204,7 +204,15 @@ class CurveTable(Result):
         return self.columns[column]
 
 
-class Summary(Result):
+class Breakdown(Result):
+    """A set of tiles, pooled by class of pixels and into curves."""
+
+    strata: dict[str, dict[str, StratumSummary]] = Field(default_factory=dict)
+    """By stratum and by class. A class that has no pixel is left out."""
+    curves: dict[str, CurveTable] = Field(default_factory=dict)
+
+
+class Summary(Breakdown):
     """A set of tiles, pooled."""
 
     metrics: dict[str, MetricSummary]
@@ -215,9 +223,6 @@ class Summary(Result):
     """Why these numbers cannot be ranked against others; null when they can."""
     suspicions: list[Suspicion] = Field(default_factory=list)
     """Those that stand. Each is also among the `warnings`, and is a reason in `unranked`."""
-    strata: dict[str, dict[str, StratumSummary]] = Field(default_factory=dict)
-    """By stratum and by class. A class that has no pixel is left out."""
-    curves: dict[str, CurveTable] = Field(default_factory=dict)
 
 
 class Report(Summary):

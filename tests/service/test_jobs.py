@@ -36,20 +36,6 @@ def test_the_migrations_make_the_models_tables(service):
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
 
-def test_estimates_of_an_earlier_format_are_made_again(service):
-    submit(service, "abcdef")
-    drain(service)
-    before = board(service)
-    with service.database.write() as session:
-        session.execute(text("UPDATE run_metrics SET estimate = :old"), {"old": bytes(56)})
-        session.execute(text("UPDATE alembic_version SET version_num = '0003'"))
-
-    service.database.migrate()
-
-    assert before[0].interval
-    assert board(service) == before
-
-
 def test_a_database_from_a_newer_release_is_refused(service):
     with service.database.write() as session:
         session.execute(text("UPDATE alembic_version SET version_num = '9999'"))

@@ -17,7 +17,6 @@ from tilescore.evaluate.layers import decode_layers, with_single_bands
 from tilescore.evaluate.layout import REFERENCE_LAYERS
 from tilescore.evaluate.metadata import TileMetadata
 from tilescore.rasters import Header
-from tilescore.results import TileOutcome
 from tilescore.scoring.decoding import SIDES
 from tilescore.scoring.devices import CPU
 from tilescore.scoring.suspicions import CutFrom, Origin, examine
@@ -184,7 +183,7 @@ def _score_batch(suite: Suite, batch: list[Tile], strict: bool) -> list[ResultsT
 
 
 def _failed(tile_id: str, error: InvalidInput) -> ResultsTable:
-    return ResultsTable([TileOutcome(id=tile_id, error=str(error))])
+    return ResultsTable.of_failures({tile_id: str(error)})
 
 
 def _pixel_size(

@@ -94,6 +94,11 @@ class ResultsTable:
         return cls._joined(parts)
 
     @classmethod
+    def of_failures(cls, errors: Mapping[str, str]) -> "ResultsTable":
+        """Tiles that have no scores, from why each one failed."""
+        return cls([TileOutcome(id=tile_id, error=error) for tile_id, error in errors.items()])
+
+    @classmethod
     def _joined(cls, tables: list["ResultsTable"]) -> "ResultsTable":
         if len(tables) == 1:
             return tables[0]

@@ -20,7 +20,7 @@ from typing import Any
 from tilescore.errors import InvalidInput
 from tilescore.problems import Forbidden
 from tilescore.rasters import Header
-from tilescore.results import MetricInfo, MetricSummary, Summary
+from tilescore.results import Breakdown, MetricInfo, MetricSummary, Summary
 from tilescore.scoring.protocol import Protocol
 from tilescore.scoring.statistics.frame import LEAST_HIDDEN_TILES
 from tilescore.service.tables import Benchmark, Run
@@ -124,7 +124,7 @@ def unranked(caller: Caller, benchmark: Benchmark, reason: str) -> str:
 def summary(caller: Caller, benchmark: Benchmark, whole: Summary) -> dict[str, Any]:
     """A summary as the caller may see it, as the fields of a view."""
     if not is_withheld(caller, benchmark):
-        return dict(whole)
+        return {name: value for name, value in whole if name not in Breakdown.model_fields}
     values = {name: MetricSummary(value=metric.value) for name, metric in whole.metrics.items()}
     return {"unranked": UNRANKED} if whole.unranked else {"metrics": values}
 

@@ -135,10 +135,16 @@ class Frame:
 
     def rows(self, table: TableRows, metric: str, selection: Selection) -> Rows:
         """One metric's rows of a run, in the selection's stratum."""
-        name, _, label = selection.stratum.partition("=")
-        if name == CLASS and metric in self.suite.scorers:
-            return class_rows(self.suite.scorers[metric], table[Key(metric)], label)
-        return table[Key(metric, selection.stratum)]
+        key = self.key_of(metric, selection)
+        if key.stratum == selection.stratum:
+            return table[key]
+        label = selection.stratum.partition("=")[2]
+        return class_rows(self.suite.scorers[metric], table[key], label)
+
+    def key_of(self, metric: str, selection: Selection) -> Key:
+        """Which rows of a table `rows` reads. Those of a `class` come from the whole tiles'."""
+        is_class = selection.stratum.startswith(f"{CLASS}=") and metric in self.suite.scorers
+        return Key(metric, "" if is_class else selection.stratum)
 
     def is_pooled(self, metric: str) -> bool:
         """Whether runs are ranked by the metric's pooled state, rather than by a mean of scores."""

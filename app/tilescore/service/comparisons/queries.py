@@ -100,9 +100,10 @@ def slices(
     if not (values := frame.values_of(tag)):
         raise InvalidInput(frame.select({tag: ""}).empty)
     on_page, cursor = paging.cut(values[paging.position :])
-    columns, items = scores.scored(service, run).columns, []
+    table, items = scores.scored(service, run).table, []
+    assert table is not None
     for value in on_page:
-        result, summary = statistics.on_slice(frame, columns, name, {tag: value})
+        result, summary = statistics.on_slice(frame, table, name, {tag: value})
         interval = result and statistics.interval(result)
         items.append(SliceResult(slice={tag: value}, metrics={name: summary}, interval=interval))
     return Page[SliceResult](items=items, next=cursor)

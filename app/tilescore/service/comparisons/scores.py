@@ -1,34 +1,31 @@
-"""A run's scores packed by metric, which comparisons, gates and leaderboards all read."""
+"""The scores of done runs, as comparisons, gates and leaderboards all read them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from sqlalchemy import bindparam, exists, insert, select
-from sqlalchemy.orm import Session
+from pydantic_core import from_json, to_json
+from sqlalchemy import exists, select
 
 from tilescore.errors import listed
 from tilescore.problems import NotFound
-from tilescore.results import MetricSummary, Summary, TileRecord
+from tilescore.results import MetricSummary, Summary
 from tilescore.scoring import statistics
-from tilescore.scoring.statistics import Estimate, Frame, Ledger, ScoredRun
+from tilescore.scoring.statistics import Estimate, Frame, ScoredRun
+from tilescore.scoring.table import Key, ResultsTable
 from tilescore.scoring.version import differing, split_versions, versions_of
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.benchmarks.suites import why_unavailable
 from tilescore.service.context import Service
 from tilescore.service.database import Database, chunks
 from tilescore.service.runs import queries as runs
-from tilescore.service.tables import Benchmark, Prediction, Run, RunMetric
+from tilescore.service.runs import stored_results
+from tilescore.service.runs.stored_results import Columns, StoredTable
+from tilescore.service.tables import Benchmark, Run, RunResult
 
-Packed = list[dict[str, object]]
-"""A run's rows of `RunMetric`."""
 Sliced = tuple[Estimate | None, MetricSummary]
 
 SLICED_RUNS = 50
-"""How many runs' columns are in memory at once."""
-
-_COLUMNS = select(RunMetric.run_id, RunMetric.scores).where(
-    RunMetric.run_id.in_(bindparam("runs")), RunMetric.metric == bindparam("metric")
-)
+"""How many runs' rows are in memory at once."""
 
 
 def frame_of(service: Service, benchmark: Benchmark) -> Frame:
@@ -45,36 +42,13 @@ def _frame(database: Database, benchmark_id: int, _fingerprint: str | None) -> F
     return Frame(benchmarks.suite_of(benchmark), tiles)
 
 
-def ledger_of(session: Session, run: Run) -> Ledger:
-    """The run's scored and failed tiles, read a few at a time."""
-    own = Prediction.run_id == run.id, Prediction.state.in_(["scored", "failed"])
-    tile_ids = session.scalars(select(Prediction.tile_id).where(*own)).all()
-    records = (
-        TileRecord.model_validate_json(record)
-        for some in chunks(tile_ids, 256)
-        for record in runs.records(session, run, some).values()
-    )
-    return Ledger(runs.suite_of(run), records)
-
-
-def pack(service: Service, run: Run, ledger: Ledger) -> Packed:
-    """What `store` takes. It is made apart, so that no lock is held meanwhile."""
-    if not _has_todays_metrics(run):
-        return []
-    frame = frame_of(service, run.benchmark)
-    columns = statistics.pack(frame, ledger)
-    rows: Packed = []
-    for metric, column in columns.items():
-        whole = statistics.estimate(frame, columns, metric)
-        estimate = whole and whole.to_bytes()
-        rows.append({"run_id": run.id, "metric": metric, "estimate": estimate, "scores": column})
-    return rows
-
-
-def store(session: Session, packed: Packed) -> None:
-    """Keep the packed scores of a locked run."""
-    if packed:
-        session.connection().execute(insert(RunMetric), packed)
+def with_estimates(service: Service, run: Run, table: ResultsTable) -> Columns:
+    """A run's table as it is stored once done, with each metric's estimate over all tiles."""
+    frame, estimates = frame_of(service, run.benchmark), {}
+    for metric in frame.suite.metrics if _has_todays_metrics(run) else ():
+        if whole := statistics.estimate(frame, table, metric):
+            estimates[Key(metric)] = to_json(whole.to_json()).decode()
+    return stored_results.columns_of(run, table, estimates)
 
 
 def outdated(versions: Mapping[str, int], benchmark: Benchmark) -> str | None:
@@ -108,17 +82,16 @@ def _has_todays_metrics(run: Run) -> bool:
 
 
 def scored(service: Service, run: Run) -> ScoredRun:
-    """A run in any state. Its columns hold every tile's score, so check the caller first."""
+    """A run in any state. Its table holds every tile's score, so check the caller first."""
     if not (obstacle := why_no_scores(run)):
-        _ensure_packed(service, [run.id])
-    frame = frame_of(service, run.benchmark)
+        _ensure_stored(service, [run.id])
     return ScoredRun(
         id=run.id,
         benchmark=run.benchmark.label,
         metric_versions=run.metric_versions,
         unranked=why_unranked(run),
         warnings=Summary.model_validate_json(run.summary).warnings if run.summary else (),
-        columns={} if obstacle else _Columns(service.database, frame, run.id, {}),
+        table=None if obstacle else StoredTable(service.database, run.id, run.benchmark.tile_count),
     )
 
 
@@ -136,12 +109,13 @@ def estimates(
             own = on_slice(service, benchmark, some, [metric], tags)
             found |= {run_id: own[run_id][metric][0] for run_id in some}
             continue
-        query = select(RunMetric.run_id, RunMetric.estimate)
-        query = query.where(RunMetric.metric == metric, RunMetric.run_id.in_(some))
-        _ensure_packed(service, some)
+        query = select(RunResult.run_id, RunResult.estimate).where(
+            RunResult.metric == metric, RunResult.stratum == "", RunResult.run_id.in_(some)
+        )
+        _ensure_stored(service, some)
         with service.database.read() as session:
             rows = session.connection().execute(query)
-            found |= {run_id: Estimate.from_bytes(own) if own else None for run_id, own in rows}
+            found |= {run_id: Estimate.from_json(from_json(text)) for run_id, text in rows if text}
     return dict.fromkeys(run_ids) | found
 
 
@@ -153,17 +127,18 @@ def on_slice(
     tags: Mapping[str, str],
 ) -> dict[str, dict[str, Sliced]]:
     """By run and by metric, the results on a slice. They are shared, so leave them unchanged."""
-    _ensure_packed(service, run_ids)
+    _ensure_stored(service, run_ids)
     frame, key = frame_of(service, benchmark), tuple(sorted(tags.items()))
     found: dict[str, dict[str, Sliced]] = {run_id: {} for run_id in run_ids}
     for metric in metrics:
         slots = {run_id: _slot(frame, run_id, metric, key) for run_id in run_ids}
         for some in chunks((run_id for run_id in run_ids if not slots[run_id]), SLICED_RUNS):
-            stored = _stored(service.database, some, metric)
+            wanted = frame.key_of(metric, statistics.selected(frame, tags, False))
+            stored = stored_results.read_rows(service.database, some, wanted)
             for run_id in some:
-                read = {metric: stored[run_id]} if run_id in stored else {}
-                columns = _Columns(service.database, frame, run_id, read)
-                slots[run_id][:] = [statistics.on_slice(frame, columns, metric, tags)]
+                read = {wanted: stored[run_id]} if run_id in stored else {}
+                table = StoredTable(service.database, run_id, len(frame.ids), read)
+                slots[run_id][:] = [statistics.on_slice(frame, table, metric, tags)]
         for run_id, [result] in slots.items():
             found[run_id][metric] = result
     return found
@@ -177,46 +152,16 @@ def _slot(
     return []
 
 
-def _stored(database: Database, run_ids: list[str], metric: str) -> dict[str, bytes]:
-    with database.engine.connect() as connection:
-        return dict(connection.execute(_COLUMNS, {"runs": run_ids, "metric": metric}).all())
-
-
-def _ensure_packed(service: Service, run_ids: Sequence[str]) -> None:
-    """Runs that a migration left unpacked, or whose pooling was given up, are packed now."""
-    bare = select(Run.id).where(~exists().where(RunMetric.run_id == Run.id))
+def _ensure_stored(service: Service, run_ids: Sequence[str]) -> None:
+    """Store by metric the runs that are still in batches: migrated ones, or given-up poolings."""
+    bare = select(Run.id).where(~exists().where(RunResult.run_id == Run.id))
     with service.database.read() as session:
-        unpacked = [i for s in chunks(run_ids) for i in session.scalars(bare.where(Run.id.in_(s)))]
-    for run_id in unpacked:
+        batched = [i for s in chunks(run_ids) for i in session.scalars(bare.where(Run.id.in_(s)))]
+    for run_id in batched:
         with service.database.read() as session:
-            ledger = ledger_of(session, run := runs.find(session, run_id))
-        packed = pack(service, run, ledger)
+            table = stored_results.from_batches(session, run := runs.find(session, run_id))
+        columns = with_estimates(service, run, table)
         with service.database.write() as session:
             runs.find(session, run_id, lock=True)
             if session.scalar(bare.where(Run.id == run_id)):
-                store(session, packed)
-
-
-class _Columns(Mapping[str, bytes]):
-    """Reads each metric's column when it is first asked for."""
-
-    def __init__(
-        self, database: Database, frame: Frame, run_id: str, read: dict[str, bytes]
-    ) -> None:
-        self._database, self._names, self._run_id = database, frame.suite.metrics, run_id
-        self._read = read
-
-    def __getitem__(self, metric: str) -> bytes:
-        if metric not in self._names:
-            raise KeyError(metric)
-        if metric not in self._read:
-            if not (stored := _stored(self._database, [self._run_id], metric)):
-                raise NotFound(f"Run {self._run_id} has just been deleted.")
-            self._read[metric] = stored[self._run_id]
-        return self._read[metric]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
+                stored_results.store(session, run, columns)

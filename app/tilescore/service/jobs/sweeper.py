@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from tilescore.results import Summary, TileRecord
+from tilescore.results import Summary
+from tilescore.scoring.table import ResultsTable
 from tilescore.service.context import Service
 from tilescore.service.database import CLOCK
 from tilescore.service.jobs import claims
@@ -55,11 +56,10 @@ def _give_up(session: Session, run: Run, job: Job) -> None:
     else:
         fitting = job.kind == "fit"
         step = "Fitting the scene of" if fitting else "Scoring"
-        records = {}
-        for tile_id in scenes.supplied(session, run, job.tile_id) if fitting else [job.tile_id]:
-            name = session.get_one(Tile, tile_id).name
-            records[tile_id] = TileRecord(id=name, error=f"{step} tile {name} {reason}")
-        recording.record_tiles(session, run, records)
+        tile_ids = scenes.supplied(session, run, job.tile_id) if fitting else [job.tile_id]
+        names = {tile_id: session.get_one(Tile, tile_id).name for tile_id in tile_ids}
+        errors = {name: f"{step} tile {name} {reason}" for name in names.values()}
+        recording.record_tiles(session, run, ResultsTable.of_failures(errors), names)
 
 
 def sweeping(service: Service) -> AbstractContextManager[None]:

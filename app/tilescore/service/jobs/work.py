@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 from tilescore.evaluate.fitting import align_scene, with_alignment
 from tilescore.evaluate.tiles import score_tiles
 from tilescore.problems import NotFound
-from tilescore.results import TileRecord
 from tilescore.scoring.devices import choose
 from tilescore.scoring.suite import suite_for
+from tilescore.scoring.table import ResultsTable
 from tilescore.scoring.version import scoring_version, split_versions, versions_of
 from tilescore.service import logs
 from tilescore.service.comparisons import scores
@@ -26,7 +26,7 @@ from tilescore.service.jobs.claims import Claim
 from tilescore.service.jobs.waiting import NO_STORAGE
 from tilescore.service.presence import Tally
 from tilescore.service.repeat import repeating
-from tilescore.service.runs import files, queries, recording, scenes
+from tilescore.service.runs import files, queries, recording, scenes, stored_results
 from tilescore.service.runs.restarting import restart_if_outdated
 from tilescore.service.storage.store import DamagedRaster, StorageOutage
 from tilescore.service.tables import JobKind, Run
@@ -104,18 +104,18 @@ def _score(service: Service, claim: Claim, run: Run) -> None:
         names, tiles = files.to_score(service, session, run, claim.tile_ids)
     suite = suite_for(queries.suite_of(run).protocol, choose(service.settings.device))
     if versions_of(suite) == run.metric_versions:
-        records = {record.id: record for record in score_tiles(suite, tiles)}
+        table = score_tiles(suite, tiles)
     else:
         reason = (
             "The worker scores with other versions than the run was opened with. "
             "Give the server and its workers the same release, and rescore the run."
         )
-        records = {name: TileRecord(id=name, error=reason) for name in names.values()}
+        table = ResultsTable.of_failures(dict.fromkeys(names.values(), reason))
     # If a power cut undoes this, the jobs are back with it.
     with service.database.write(durable=False) as session:
         run = queries.find(session, run.id, lock=True)
         held = claims.complete(session, claim)
-        recording.record_tiles(session, run, {t: records[names[t]] for t in names if t in held})
+        recording.record_tiles(session, run, table, {t: names[t] for t in names if t in held})
 
 
 def _fit(service: Service, claim: Claim, run: Run) -> None:
@@ -138,14 +138,13 @@ def _fit(service: Service, claim: Claim, run: Run) -> None:
 
 def _summarize(service: Service, claim: Claim, run: Run) -> None:
     with service.database.read() as session:
-        ledger = scores.ledger_of(session, run)
-        missing = [name for _, name in session.execute(queries.missing(run))]
-    summary = queries.suite_of(run).summarize(ledger, missing)
-    packed = scores.pack(service, run, ledger)
+        table = stored_results.from_batches(session, run)
+    summary = queries.suite_of(run).summarize(table)
+    columns = scores.with_estimates(service, run, table)
     with service.database.write() as session:
         run = queries.find(session, run.id, lock=True)
         if claims.complete(session, claim):
-            scores.store(session, packed)
+            stored_results.store(session, run, columns)
             recording.record_summary(session, run, summary)
 
 

@@ -12,7 +12,7 @@ from tilescore.service.aliases import queries as aliases
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.jobs import claims
-from tilescore.service.runs import queries
+from tilescore.service.runs import queries, stored_results
 from tilescore.service.storage import freeing
 from tilescore.service.tables import Job, Prediction, PredictionLayer, Run, Turn, now
 from tilescore.service.webhooks import events
@@ -71,6 +71,7 @@ def _end(session: Session, run: Run, status: Literal["cancelled", "expired"]) ->
     theirs = PredictionLayer.tile_id.in_(select(Prediction.tile_id).where(unscored))
     freeing.release(session, PredictionLayer, PredictionLayer.run_id == run.id, theirs)
     session.execute(delete(Prediction).where(unscored))
+    stored_results.drop_batches(session, run)
     run.status = status
     run.ended_at = now()
     events.run_finished(session, run)

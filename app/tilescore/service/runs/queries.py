@@ -123,7 +123,7 @@ def uploaded_layers(session: Session, run: Run, tile_ids: list[int]) -> defaultd
 
 
 def records(session: Session, run: Run, tile_ids: list[int]) -> dict[int, str]:
-    """The `TileRecord`, as JSON, of each of those tiles that has one."""
+    """The `TileResult`, as JSON, of each of those tiles that has one."""
     rows = session.connection().execute(_RECORDS, {"run": run.id, "tiles": tile_ids})
     return {tile_id: record for tile_id, record in rows if record}
 

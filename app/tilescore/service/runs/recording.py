@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from sqlalchemy import bindparam, update
 from sqlalchemy.orm import Session
 
-from tilescore.results import Summary, TileRecord
+from tilescore.results import Breakdown, Summary
+from tilescore.scoring.table import ResultsTable
 from tilescore.service.benchmarks.queries import suite_of
 from tilescore.service.jobs import claims
+from tilescore.service.runs import stored_results
 from tilescore.service.tables import Prediction, Run, now
 from tilescore.service.webhooks import events
 
@@ -19,26 +21,29 @@ _RECORD = update(Prediction).where(
 )
 
 
-def record_tiles(session: Session, run: Run, records: Mapping[int, TileRecord]) -> None:
-    """Store each tile's record, by the tile's row id."""
+def record_tiles(session: Session, run: Run, table: ResultsTable, names: Mapping[int, str]) -> None:
+    """Store the results of the tiles in `names`, which gives each one's id by its row id."""
+    if not names:
+        return
+    table = table.arranged(list(names.values()))
     # The sweeper fails the jobs of a benchmark whose metrics are gone, and must not need them.
-    metrics = suite_of(run.benchmark).metrics if any(r.scores for r in records.values()) else {}
+    metrics = suite_of(run.benchmark).metrics if table.rows else {}
     rows = [
         {
             "run": run.id,
             "tile": tile_id,
-            "state": "scored" if record.error is None else "failed",
+            "state": "scored" if result.error is None else "failed",
             "badness": {
                 name: metrics[name].badness(score)
-                for name, score in record.scores.items()
+                for name, score in result.scores.items()
                 if score is not None
             },
-            "record": record.model_dump_json(),
+            "record": result.model_dump_json(),
         }
-        for tile_id, record in records.items()
+        for tile_id, result in zip(names, table, strict=True)
     ]
-    if rows:
-        session.connection().execute(_RECORD, rows)
+    session.connection().execute(_RECORD, rows)
+    stored_results.add_batch(session, run, table)
 
 
 def record_summary(session: Session, run: Run, summary: Summary) -> None:
@@ -46,7 +51,8 @@ def record_summary(session: Session, run: Run, summary: Summary) -> None:
     metrics = suite_of(run.benchmark).metrics if summary.metrics else {}
     keys = {name: metrics[name].rank_key(pooled) for name, pooled in summary.metrics.items()}
     run.badness = {name: key for name, key in keys.items() if key is not None}
-    run.summary = summary.model_dump_json()
+    run.summary = summary.model_dump_json(exclude=set(Breakdown.model_fields))
+    run.breakdown = summary.model_dump_json(include=set(Breakdown.model_fields))
     run.unranked = summary.unranked
     run.status = "done"
     run.ended_at = now()

@@ -10,7 +10,7 @@ from tilescore.scoring.version import versions_of
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.database import chunks
 from tilescore.service.jobs import claims
-from tilescore.service.runs import queries, scenes
+from tilescore.service.runs import queries, scenes, stored_results
 from tilescore.service.tables import Job, Prediction, Run, Tile
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ def restart_if_outdated(session: Session, run: Run) -> None:
     supplied = Prediction.run_id == run.id, Prediction.state != "incomplete"
     unscored = {"state": "queued", "record": None, "badness": None, "alignment": None}
     session.execute(update(Prediction).where(*supplied).values(unscored))
+    stored_results.drop_batches(session, run)
     one_of_each_scene = {}
     for ids in chunks(session.scalars(select(Prediction.tile_id).where(*supplied)).all()):
         uploaded = queries.uploaded_layers(session, run, ids)

@@ -4,7 +4,8 @@ from tilescore.service.tables.access import Token
 from tilescore.service.tables.base import Base, Layer, Moment, now
 from tilescore.service.tables.benchmarks import Benchmark, Tile, TileLayer
 from tilescore.service.tables.releases import Delivery, Gate, Promotion, Webhook
-from tilescore.service.tables.runs import Prediction, PredictionLayer, Run, RunMetric, SceneUpload
+from tilescore.service.tables.results import ResultBatch, RunResult
+from tilescore.service.tables.runs import Prediction, PredictionLayer, Run, SceneUpload
 from tilescore.service.tables.storage import StoreIdentity
 from tilescore.service.tables.work import Discard, Job, JobKind, Presence, Role, Turn
 
@@ -22,9 +23,10 @@ __all__ = [
     "PredictionLayer",
     "Presence",
     "Promotion",
+    "ResultBatch",
     "Role",
     "Run",
-    "RunMetric",
+    "RunResult",
     "SceneUpload",
     "StoreIdentity",
     "Tile",

@@ -1,4 +1,4 @@
-"""Runs, their predictions and their results."""
+"""Runs and their predictions."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -62,7 +62,9 @@ class Run(Base):
     notes: Mapped[dict[str, Any]]
     """The user's metadata."""
     summary: Mapped[str | None]
-    """A `Summary`, as JSON, once it is done."""
+    """A `Summary` without its strata and curves, as JSON, once it is done."""
+    breakdown: Mapped[str | None] = mapped_column(deferred=True)
+    """Those, which no list of runs needs, as a `Breakdown`."""
 
     benchmark: Mapped[Benchmark] = relationship(lazy="joined", innerjoin=True)
 
@@ -81,7 +83,7 @@ class Prediction(Base):
     badness: Mapped[dict[str, float] | None]
     """Each score's `badness`, so that finding the worst tiles reads no record."""
     record: Mapped[str | None]
-    """A `TileRecord`, as JSON, once it is scored or failed."""
+    """Its `TileResult`, as JSON, once it is scored or failed."""
     alignment: Mapped[str | None]
     """A `TileAlignment`, as JSON, once a scene that it waits for has been fitted."""
 
@@ -105,16 +107,3 @@ class SceneUpload(Base):
     layer: Mapped[str] = mapped_column(primary_key=True)
     digest: Mapped[str]
     """Its SHA-256, by which a retry is known. The file itself is not kept."""
-
-
-class RunMetric(Base):
-    """One metric of a done run, packed for statistics. Its predictions' records can remake it."""
-
-    __tablename__ = "run_metrics"
-
-    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
-    metric: Mapped[str] = mapped_column(primary_key=True)
-    estimate: Mapped[bytes | None]
-    """An `Estimate` over all tiles, so that a leaderboard reads no scores."""
-    scores: Mapped[bytes]
-    """A `Column`."""
