@@ -10,14 +10,14 @@ from pydantic_core import from_json, to_json
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import interleaved, ssim_call
-from tilescore.evaluate.metadata import TileMetadata
-from tilescore.results import TileOutcome
-from tilescore.scoring import arrow, statistics
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.recording import rows_of
-from tilescore.scoring.suite import suite_for
-from tilescore.scoring.table import Key, ResultsTable, Rows
-from tilescore.verdicts import Policy
+from tilescore.datasets.metadata import TileMetadata
+from tilescore.evaluation.recording import rows_of
+from tilescore.evaluation.suite import suite_for
+from tilescore.metrics.resolving import resolve
+from tilescore.results import arrow, statistics
+from tilescore.results.table import Key, ResultsTable, Rows
+from tilescore.schemas.report import TileOutcome
+from tilescore.schemas.verdicts import Policy
 
 TILES, RUNS, CLASSES, REPEATS = 10_000, 1_000, 150, 4
 
@@ -73,7 +73,6 @@ def timed(jobs):
 def time_gate(rng, preset, metric, aggregate, parts_of, scenes):
     metrics = [{"metric": metric, "name": f"m{k}", "aggregate": aggregate} for k in range(10)]
     suite, tiles = suite_for(resolve(preset, {"metrics": metrics})), tiles_in(scenes)
-    frame = statistics.Frame(suite, tiles)
     tables = {name: table_of(rng, suite, tiles, parts_of) for name in "ab"}
     common = {"benchmark": "b@1", "metric_versions": {}, "unranked": None}
     run, baseline = (

@@ -10,13 +10,13 @@ from itertools import product
 import numpy as np
 from scipy import stats
 
-from tilescore.evaluate.metadata import TileMetadata
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.states import Part
-from tilescore.scoring.statistics import Frame, ScoredRun, gate
-from tilescore.scoring.suite import suite_for
-from tilescore.scoring.table import Key, Rows
-from tilescore.verdicts import Policy
+from tilescore.datasets.metadata import TileMetadata
+from tilescore.evaluation.suite import suite_for
+from tilescore.metrics.resolving import resolve
+from tilescore.results.states import Part
+from tilescore.results.statistics import Frame, ScoredRun, gate
+from tilescore.results.table import Key, Rows
+from tilescore.schemas.verdicts import Policy
 
 SCENES = 5, 10, 50
 TRIALS_A_LAYOUT = 20

@@ -16,11 +16,11 @@ import numpy as np
 
 from benchmarks.harness import terrain
 from benchmarks.workloads import WORKLOADS, disagreements, workload
+from tilescore.backends import devices
+from tilescore.batches.tile import Tile
 from tilescore.errors import NoGpu
-from tilescore.scoring import devices
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.suite import Suite
-from tilescore.scoring.tile import Tile
+from tilescore.evaluation.suite import Suite
+from tilescore.metrics.resolving import resolve
 
 SIZE, TILES, DISTINCT = 512, 512, 64
 

@@ -24,7 +24,7 @@ from torchmetrics.functional import classification, image
 
 import tilescore
 from benchmarks.harness import fractal, interleaved
-from tilescore.scoring.metrics import lpips
+from tilescore.metrics.builtin import lpips
 
 SIZE, BANDS, CLASSES, ROUNDS = 512, 4, 20, 25
 

@@ -24,10 +24,10 @@ from rasterio.vrt import WarpedVRT
 
 import tilescore
 from benchmarks.harness import terrain
-from tilescore.evaluate.folders import open_references
-from tilescore.evaluate.scenes import Tiling, cut_prediction, cut_references
+from tilescore.datasets.folders import open_references
+from tilescore.datasets.scenes import Tiling, cut_prediction, cut_references
+from tilescore.metrics.resolving import resolve
 from tilescore.rasters import SceneFile, read_header
-from tilescore.scoring.protocol import resolve
 
 HIRISE = 14_266, 6_673
 TILE = 512

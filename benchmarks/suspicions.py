@@ -11,14 +11,14 @@ import numpy as np
 import tilescore
 from benchmarks import harness
 from benchmarks.models import HONEST, MISREAD, Ground, good, saved
-from tilescore.evaluate import tiles as loading
-from tilescore.evaluate.files import TileFiles
-from tilescore.evaluate.tiles import decode_with_origin
+from tilescore.batches.suspicions import examine, judge
+from tilescore.datasets.files import TileFiles
+from tilescore.evaluation import tiles as loading
+from tilescore.evaluation.suite import suite_for
+from tilescore.evaluation.tiles import decode_with_origin
+from tilescore.metrics.resolving import resolve
 from tilescore.rasters import from_array
-from tilescore.results import Findings
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.suite import suite_for
-from tilescore.scoring.suspicions import examine, judge
+from tilescore.schemas.report import Findings
 
 PRESETS = {
     "terrain": ["terrain-metric", "terrain-affine"],

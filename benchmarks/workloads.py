@@ -6,8 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.harness import fractal
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.tile import Tile
+from tilescore.batches.tile import Tile
+from tilescore.metrics.resolving import resolve
 
 COUNTED = ("delta", "dbf")
 """Metrics that count pixels past a threshold, where rounding can move a pixel across it."""

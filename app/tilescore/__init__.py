@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tilescore.backends.arrays import Array
     from tilescore.client import Client
-    from tilescore.errors import TilescoreError
-    from tilescore.evaluate.offline import score
-    from tilescore.results import Report
-    from tilescore.scoring.arrays import Array
-    from tilescore.scoring.metric import Curve, Metric, Undefined
-    from tilescore.scoring.metrics.binary import CountRatio
+    from tilescore.errors import TilescoreError, Undefined
+    from tilescore.evaluation.offline import score
+    from tilescore.metrics.base import Curve, Metric
+    from tilescore.metrics.builtin.binary import CountRatio
+    from tilescore.schemas.report import Report
 
 __all__ = [
     "Array",
@@ -26,15 +26,15 @@ __all__ = [
 
 # Loaded on first use, so that a model server that only uploads never imports Numba or GDAL.
 _HOMES = {
-    "Array": "scoring.arrays",
+    "Array": "backends.arrays",
     "Client": "client",
-    "CountRatio": "scoring.metrics.binary",
-    "Curve": "scoring.metric",
-    "Metric": "scoring.metric",
-    "Report": "results",
+    "CountRatio": "metrics.builtin.binary",
+    "Curve": "metrics.base",
+    "Metric": "metrics.base",
+    "Report": "schemas.report",
     "TilescoreError": "errors",
-    "Undefined": "scoring.metric",
-    "score": "evaluate.offline",
+    "Undefined": "errors",
+    "score": "evaluation.offline",
 }
 
 

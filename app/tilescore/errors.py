@@ -107,6 +107,10 @@ class InvalidMetric(InvalidInput):
     code = "invalid_metric"
 
 
+class Undefined(Exception):
+    """Raise this from a stage to give a null score, with the message as its reason."""
+
+
 def listed(names: Iterable[str], limit: int = 10) -> str:
     """Names for a message: the first `limit` of them, and how many more there are."""
     names = list(names)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tilescore.errors import InvalidInput, TilescoreError, TooLarge
-from tilescore.results import Result
+from tilescore.schemas.report import Result
 
 
 class NotFound(TilescoreError, LookupError):

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from tilescore.scoring import arrow
-from tilescore.scoring.arrays import Array
-from tilescore.scoring.metric import Metric
-from tilescore.scoring.protocol import metric_of, resolve
-from tilescore.scoring.suite import Suite, suite_for
-from tilescore.scoring.table import Key, ResultsTable
-from tilescore.scoring.tile import Tile
+from tilescore.backends.arrays import Array
+from tilescore.batches.tile import Tile
+from tilescore.evaluation.suite import Suite, suite_for
+from tilescore.metrics.base import Metric
+from tilescore.metrics.resolving import metric_of, resolve
+from tilescore.results import arrow
+from tilescore.results.table import Key, ResultsTable
 
 _SETTINGS: dict[str, dict[str, Any]] = {
     "elevation": {"pixel_size": [2.0, 1.5]},

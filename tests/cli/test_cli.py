@@ -14,7 +14,7 @@ from tests.service.terrain import SHAPE, TILES, npy, predictions, references, un
 from tilescore.cli import main
 from tilescore.cli.reports import print_summary
 from tilescore.cli.tables import print_table
-from tilescore.results import MetricSummary
+from tilescore.schemas.report import MetricSummary
 from tilescore.service.benchmarks.queries import layer_bytes
 from tilescore.service.tokens.access import identify
 
@@ -247,10 +247,10 @@ def test_creating_a_benchmark_warns_of_layers_that_do_less_than_they_seem(bench,
 
 def test_the_librarys_notices_go_to_standard_error(monkeypatch):
     def catalogue():
-        logging.getLogger("tilescore.scoring.cpu").info("Compiling kernels.")
+        logging.getLogger("tilescore.backends.cpu").info("Compiling kernels.")
         return []
 
-    monkeypatch.setattr("tilescore.scoring.registry.catalogue", catalogue)
+    monkeypatch.setattr("tilescore.metrics.registry.catalogue", catalogue)
 
     for _ in range(2):
         result = invoke("metrics", "--json")

@@ -23,8 +23,8 @@ from tests.docs.manual import PAGES, ROOT
 from tests.service import servers
 from tests.service.terrain import write
 from tilescore.client.policies import read_policy
-from tilescore.evaluate.protocols import parse_yaml
-from tilescore.scoring.protocol import resolve
+from tilescore.datasets.protocols import parse_yaml
+from tilescore.metrics.resolving import resolve
 
 NOT_RUN = {
     r"^docker ": "It needs a container engine. tests/service/test_compose.py runs its commands.",

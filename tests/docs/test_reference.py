@@ -9,9 +9,9 @@ from tests.docs.manual import PAGES
 from tilescore import errors, problems
 from tilescore.cli import main
 from tilescore.client import Client, Run
-from tilescore.scoring import registry
-from tilescore.scoring.protocol import Protocol, presets
-from tilescore.scoring.spec import MetricSpec
+from tilescore.metrics import registry
+from tilescore.schemas.protocol import Protocol, presets
+from tilescore.schemas.spec import MetricSpec
 from tilescore.service.settings import Settings
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from tests.rasters.files import noise, npy, npz
+from tilescore.datasets import archives
+from tilescore.datasets.archives import is_archive, members
 from tilescore.errors import InvalidLayout, TooLarge
-from tilescore.evaluate import archives
-from tilescore.evaluate.archives import is_archive, members
 
 
 def zipped(files, method=zipfile.ZIP_DEFLATED):

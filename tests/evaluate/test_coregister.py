@@ -3,7 +3,7 @@ import pytest
 
 import tilescore
 from tests.evaluate.ground import POOLED, displaced, hills, values_of
-from tilescore.scoring.coregistration import NO_SHIFT
+from tilescore.batches.coregistration import NO_SHIFT
 
 TRUE = hills((128, 128))
 

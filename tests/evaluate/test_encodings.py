@@ -10,14 +10,14 @@ from scipy import ndimage, special
 import tilescore
 from tests.evaluate.ground import hills, on_map, values_of
 from tests.rasters.files import write, writing
+from tilescore.datasets.files import TileFiles
+from tilescore.datasets.metadata import Position, TileMetadata
+from tilescore.datasets.scenes import cut_prediction
 from tilescore.errors import ClassMismatch, GridMismatch, InvalidInput, InvalidProtocol
-from tilescore.evaluate.files import TileFiles
-from tilescore.evaluate.metadata import Position, TileMetadata
-from tilescore.evaluate.scenes import cut_prediction
-from tilescore.evaluate.tiles import score_tiles
+from tilescore.evaluation.suite import suite_for
+from tilescore.evaluation.tiles import score_tiles
+from tilescore.metrics.resolving import resolve
 from tilescore.rasters import from_array, to_bytes
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.suite import suite_for
 
 SHAPE = 60, 80
 NOISE = np.random.default_rng(0).normal(size=SHAPE)

@@ -8,8 +8,8 @@ import rasterio.shutil
 
 import tilescore
 from tests.evaluate.ground import POOLED, hills, on_map
+from tilescore.datasets.folders import open_references
 from tilescore.errors import InvalidInput, ShapeMismatch
-from tilescore.evaluate.folders import open_references
 
 HEIGHTS = hills((16, 16)).astype("f4")
 STRAYS = {
@@ -84,7 +84,7 @@ def test_usual_files_are_arranged_without_gdal(tmp_path):
     for name in ("a.npy", "b.png", "b.pgw", "c.tif", "c.tif.aux.xml", "c.tif.ovr"):
         (tmp_path / name).write_text("?")
     program = (
-        "import sys; from tilescore.evaluate.folders import open_references\n"
+        "import sys; from tilescore.datasets.folders import open_references\n"
         "with open_references(sys.argv[1]) as r: print(*r.tiles, 'numpy' in sys.modules)"
     )
 

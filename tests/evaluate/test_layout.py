@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
+from tilescore.datasets.folders import open_predictions, open_references
+from tilescore.datasets.layout import arrange
+from tilescore.datasets.names import pair, tile_id
 from tilescore.errors import InvalidLayout
-from tilescore.evaluate.folders import open_predictions, open_references
-from tilescore.evaluate.layout import arrange
-from tilescore.evaluate.names import pair, tile_id
 
 CASE = ["prediction/a.npy", "reference/a.tif", "mask/a.png", "ortho/a.tif", "log_var/a.npy"]
 JUNK = [".DS_Store", "__MACOSX/._a.tif", "._a.tif", "a.tif.aux.xml", "a.tfw", "a.tif.ovr", "n.txt"]
@@ -148,7 +148,7 @@ def test_a_missing_path_is_named(tmp_path):
 
 def test_arranging_files_needs_no_numpy():
     program = (
-        "import sys, tilescore.evaluate.folders, tilescore.evaluate.protocols;"
+        "import sys, tilescore.datasets.folders, tilescore.datasets.protocols;"
         "print('numpy' in sys.modules)"
     )
 

@@ -22,7 +22,7 @@ CAPPED = """
 import json, resource, sys
 from pathlib import Path
 from tilescore.errors import InvalidInput
-from tilescore.evaluate.archives import members
+from tilescore.datasets.archives import members
 from tilescore.rasters import SceneFile, Window, read_raster
 from tilescore.rasters.scenes import SceneFiles
 

@@ -8,8 +8,8 @@ from skimage import data
 
 import tilescore
 from tilescore.errors import InvalidProtocol
-from tilescore.scoring.metrics.niqe import block_features
-from tilescore.scoring.protocol import resolve
+from tilescore.metrics.builtin.niqe import block_features
+from tilescore.metrics.resolving import resolve
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 
 from tests.rasters.files import UTM, noise, write
 from tilescore import errors, score
-from tilescore.evaluate.offline import score_files
+from tilescore.evaluation.offline import score_files
 
 HEIGHTS = noise(24, 32, dtype="int16").astype("float32")
 TILES = 20

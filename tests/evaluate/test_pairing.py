@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tilescore.datasets.layout import arrange, layer_warnings
+from tilescore.datasets.names import pair
 from tilescore.errors import InvalidLayout
-from tilescore.evaluate.layout import arrange, layer_warnings
-from tilescore.evaluate.names import pair
 
 PHOTOS = ["baby", "bird", "butterfly", "head", "fox", "ppt3", "ARMS", "MukoukizuNoChonbo"]
 NUMBERS = ["0001", "0002", "0010", "0011", "0100", "0801"]

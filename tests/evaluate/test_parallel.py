@@ -76,7 +76,7 @@ print(len(score().tiles))
 
 def test_processes_end_when_their_parent_is_killed(folder):
     script = """
-from tilescore.evaluate.offline import score_files
+from tilescore.evaluation.offline import score_files
 def kill(done, total):
     if done > 1:
         os.kill(os.getpid(), 9)

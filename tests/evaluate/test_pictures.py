@@ -7,15 +7,15 @@ from rasterio import Affine
 
 import tilescore
 from tests.rasters.files import npy, write, writing
+from tilescore.datasets.files import TileFiles
+from tilescore.datasets.folders import open_references
+from tilescore.datasets.metadata import Position, TileMetadata
+from tilescore.datasets.scenes import Tiling, cut_prediction, cut_references
 from tilescore.errors import InvalidInput
-from tilescore.evaluate.files import TileFiles
-from tilescore.evaluate.folders import open_references
-from tilescore.evaluate.metadata import Position, TileMetadata
-from tilescore.evaluate.scenes import Tiling, cut_prediction, cut_references
-from tilescore.evaluate.tiles import score_tiles
+from tilescore.evaluation.suite import suite_for
+from tilescore.evaluation.tiles import score_tiles
+from tilescore.metrics.resolving import resolve
 from tilescore.rasters import from_array, portable
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.suite import suite_for
 
 LABELS = np.arange(24 * 32).reshape(24, 32) // 200
 PALETTE = np.uint8([[200, 0, 0], [0, 90, 0], [0, 0, 40], [9, 9, 9]])

@@ -1,7 +1,7 @@
 import pytest
 
+from tilescore.datasets.protocols import parse_settings, read_protocol
 from tilescore.errors import InvalidProtocol
-from tilescore.evaluate.protocols import parse_settings, read_protocol
 
 TEXT = "# cratère\r\nextends: terrain-metric\r\nmin_depth: 1e-3\r\nsun: [045, 090]\r\n"
 

@@ -6,17 +6,17 @@ from rasterio import Affine
 import tilescore
 from tests.evaluate.ground import NORTH_UP, POOLED, displaced, hills, on_map, south_up, values_of
 from tests.rasters.files import write
+from tilescore.datasets.files import SceneAlignment, TileFiles
+from tilescore.datasets.folders import open_references
+from tilescore.datasets.metadata import TileMetadata
+from tilescore.datasets.scenes import Tiling, cut_prediction, cut_references
 from tilescore.errors import GridMismatch, InvalidInput, InvalidLayout, ShapeMismatch
-from tilescore.evaluate.files import SceneAlignment, TileFiles
-from tilescore.evaluate.fitting import align_scene, with_alignment
-from tilescore.evaluate.folders import open_references
-from tilescore.evaluate.metadata import TileMetadata
-from tilescore.evaluate.offline import score_files
-from tilescore.evaluate.scenes import Tiling, cut_prediction, cut_references
-from tilescore.evaluate.tiles import check_tile, score_tiles, waits_for_scene
+from tilescore.evaluation.fitting import align_scene, with_alignment
+from tilescore.evaluation.offline import score_files
+from tilescore.evaluation.suite import suite_for
+from tilescore.evaluation.tiles import check_tile, score_tiles, waits_for_scene
+from tilescore.metrics.resolving import resolve
 from tilescore.rasters import Header, SceneFile, read_header, read_raster
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.suite import suite_for
 
 SHAPE = 150, 130
 TRUE = hills(SHAPE).astype("f4")

@@ -8,11 +8,11 @@ from rasterio.crs import CRS
 import tilescore
 from tests.evaluate.ground import hills
 from tests.rasters.files import write
+from tilescore.batches.tile import Tile
+from tilescore.evaluation.suite import suite_for
+from tilescore.metrics.resolving import resolve
 from tilescore.rasters import Grid, Header
 from tilescore.rasters.north import true_north
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.suite import suite_for
-from tilescore.scoring.tile import Tile
 
 NORTH_POLE = "+proj=stere +lat_0=90 +lon_0=0 +R=3376200"
 SOUTH_POLE = "+proj=stere +lat_0=-90 +lon_0=0 +R=1737400"

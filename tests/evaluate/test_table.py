@@ -1,8 +1,8 @@
 import pytest
 
+from tilescore.datasets.metadata import TileMetadata
+from tilescore.datasets.tiles_csv import read_table
 from tilescore.errors import InvalidLayout
-from tilescore.evaluate.metadata import TileMetadata
-from tilescore.evaluate.table import read_table
 
 CLEAN = (
     "id,scene,pixel_size,sun_azimuth,sun_incidence,terrain\n007,gale,0.5,282.5,57,cratère\nb,,,,,\n"

@@ -4,13 +4,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rasterio import Affine
 
 from tests.rasters.files import UTM, noise, npy, write, writing
+from tilescore.datasets.files import TileFiles
+from tilescore.datasets.metadata import TileMetadata
 from tilescore.errors import GridMismatch, NoPixelSize, ShapeMismatch
-from tilescore.evaluate.files import TileFiles
-from tilescore.evaluate.metadata import TileMetadata
-from tilescore.evaluate.tiles import check_tile, load_tile, score_tiles
+from tilescore.evaluation.suite import suite_for
+from tilescore.evaluation.tiles import check_tile, load_tile, score_tiles
+from tilescore.metrics.resolving import resolve
 from tilescore.rasters import read_header
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.suite import suite_for
 
 HEIGHTS = noise(16, 20)
 NORTH_UP = UTM["transform"]

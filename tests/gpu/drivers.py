@@ -11,9 +11,9 @@ import numpy as np
 from numba import cuda
 
 from benchmarks.workloads import WORKLOADS, workload
-from tilescore.scoring import cpu, cuda_selection
-from tilescore.scoring import cuda as drivers
-from tilescore.scoring.suite import Suite
+from tilescore.backends import cpu, cuda_selection
+from tilescore.backends import cuda as drivers
+from tilescore.evaluation.suite import Suite
 
 
 def passes():

@@ -11,9 +11,9 @@ from collections import Counter
 
 import numpy as np
 
-from tilescore.scoring.arrays import on_host
-from tilescore.scoring.kernel import Kernel
-from tilescore.scoring.selection import by_sorting
+from tilescore.backends.arrays import on_host
+from tilescore.backends.kernel import Kernel
+from tilescore.backends.selection import by_sorting
 
 events = Counter()
 
@@ -132,7 +132,7 @@ def install(patch, free_bytes=1 << 34):
     cupy.get_default_memory_pool = lambda: types.SimpleNamespace(free_all_blocks=lambda: None)
     cupy.fft = _Namespace(real.fft, np.fft)
     cupy.fft.config = types.SimpleNamespace(get_plan_cache=dict)
-    patch.setattr("tilescore.scoring.cuda_selection.ranked", _on_device(by_sorting))
+    patch.setattr("tilescore.backends.cuda_selection.ranked", _on_device(by_sorting))
     patch.setitem(sys.modules, "cupy", cupy)
     patch.setitem(sys.modules, "cupyx", types.SimpleNamespace(empty_pinned=np.empty))
     on_cpu = Kernel.runner

@@ -7,12 +7,13 @@ from benchmarks.workloads import WORKLOADS, disagreements, workload
 from tests.gpu import pretend
 from tests.rasters.files import npy
 from tilescore import Array, Metric
+from tilescore.backends import devices
+from tilescore.datasets.files import TileFiles
 from tilescore.errors import NoGpu
-from tilescore.evaluate.files import TileFiles
-from tilescore.evaluate.tiles import score_tiles
-from tilescore.scoring import devices, registry
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.suite import Suite
+from tilescore.evaluation.suite import Suite
+from tilescore.evaluation.tiles import score_tiles
+from tilescore.metrics import registry
+from tilescore.metrics.resolving import resolve
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def test_the_workloads_use_every_metric():
 
     used = {spec.metric for protocol in protocols for spec in protocol.metrics}
 
-    assert used | {"lpips"} == set(registry.built_in())
+    assert used | {"lpips"} == set(registry.BUILT_IN)
 
 
 @pytest.mark.parametrize("holes", [False, True])

@@ -7,17 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from tilescore.scoring import registry
-from tilescore.scoring.kernel import Kernel
+from tilescore.backends.kernel import Kernel
 
-NOT_ON_A_GPU = ("tilescore.scoring.metrics.niqe",)
+NOT_ON_A_GPU = ("tilescore.metrics.builtin.niqe",)
 
 
 def declared_kernels():
-    registry.built_in()
-    modules = [
-        module for name, module in sys.modules.items() if name.startswith("tilescore.scoring")
-    ]
+    modules = [module for name, module in sys.modules.items() if name.startswith("tilescore.")]
     pixels = [k.pixel for module in modules for k in vars(module).values() if isinstance(k, Kernel)]
     return {f"{p.__module__} {p.__name__}" for p in pixels if p.__module__ not in NOT_ON_A_GPU}
 

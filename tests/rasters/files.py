@@ -10,7 +10,7 @@ from rasterio.errors import NotGeoreferencedWarning
 
 from tilescore.rasters import SceneFile, Window, portable, read_header, read_raster, to_bytes
 from tilescore.rasters.scenes import SceneFiles
-from tilescore.rasters.writing import portable_scene
+from tilescore.rasters.uploads import portable_scene
 
 UTM = {"crs": "EPSG:32633", "transform": rasterio.Affine(2, 0, 500_000, 0, -2, 4_000_000)}
 

@@ -146,7 +146,7 @@ def test_a_header_is_not_believed_before_its_bytes_are_there(shape, error):
 def test_arrays_and_npy_never_load_gdal(tmp_path):
     np.save(tmp_path / "a.npy", RGB)
     program = (
-        "import pathlib, sys, tilescore.evaluate.offline, tilescore.rasters as rasters;"
+        "import pathlib, sys, tilescore.evaluation.offline, tilescore.rasters as rasters;"
         "path = pathlib.Path(sys.argv[1]); rasters.read_raster(rasters.portable(path));"
         "print('rasterio' in sys.modules)"
     )

@@ -4,10 +4,10 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.harness import fractal
-from tilescore.scoring import arrow
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.suite import suite_for
-from tilescore.scoring.tile import Tile
+from tilescore.batches.tile import Tile
+from tilescore.evaluation.suite import suite_for
+from tilescore.metrics.resolving import resolve
+from tilescore.results import arrow
 
 
 def terrain(seed=0, shape=(64, 80), beta=3.5):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tilescore import Array, Curve, Metric
-from tilescore.scoring import registry
+from tilescore.metrics import registry
 from tilescore.testing import check_metric
 
 NO_REFERENCE = {"skip": ["prefers_the_truth"]}
@@ -26,7 +26,7 @@ PARAMS = {"niqe": {"mean": [1.0] * 36, "covariance": np.eye(36).tolist()}}
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, own in registry.built_in().items() if not issubclass(own, Curve)]
+    "name", [name for name, own in registry.BUILT_IN.items() if not issubclass(own, Curve)]
 )
 def test_a_built_in_metric_conforms(name, request):
     if name == "lpips":

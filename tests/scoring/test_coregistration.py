@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from tests.evaluate.ground import displaced, hills
-from tilescore.scoring.coregistration import estimate
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.tile import Tile
+from tilescore.batches.coregistration import estimate
+from tilescore.batches.tile import Tile
+from tilescore.metrics.resolving import resolve
 
 TRUE = hills((128, 128))
 ROWS, COLUMNS = np.mgrid[:128, :128]

@@ -12,7 +12,7 @@ import tilescore
 from tests.scoring.surfaces import scored, stored, suite, terrain, tile
 from tilescore import Array, Metric, Undefined
 from tilescore.errors import InvalidInput, MissingLayer, ShapeMismatch
-from tilescore.scoring.table import ResultsTable
+from tilescore.results.table import ResultsTable
 
 PIXELS = (1, 2, 3)
 

@@ -10,7 +10,7 @@ from skimage import color, data, measure, metrics
 from tests.scoring import oracle
 from tests.scoring.surfaces import holes, scored, suite, tile
 from tilescore.errors import MissingExtra, NoDataRange, ShapeMismatch
-from tilescore.scoring.metrics import lpips
+from tilescore.metrics.builtin import lpips
 
 ASTRONAUT = np.moveaxis(data.astronaut(), -1, 0)
 seeds = st.integers(0, 9999)

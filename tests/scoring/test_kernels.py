@@ -6,12 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tilescore.scoring import compiling
-from tilescore.scoring.arrays import count, extent
-from tilescore.scoring.batch import deviations
-from tilescore.scoring.kernel import log
-from tilescore.scoring.metrics.shape import angle
-from tilescore.scoring.selection import percentiles
+from tilescore.backends import compiling
+from tilescore.backends.arrays import count, extent
+from tilescore.backends.kernel import log
+from tilescore.backends.selection import deviations, percentiles
+from tilescore.metrics.builtin.shape import angle
 
 
 @pytest.mark.parametrize("width", [1, 15, 31, 32, 33, 63, 64, 65, 130])
@@ -63,8 +62,8 @@ def test_the_percentiles_of_large_tiles_are_numpys(seed, centred):
 def test_resolving_a_protocol_loads_no_compiler():
     script = """
 import sys
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.suite import Suite
+from tilescore.metrics.resolving import resolve
+from tilescore.evaluation.suite import Suite
 Suite(resolve("terrain-affine"))
 print(sorted({"numba", "scipy"} & sys.modules.keys()))
 """
@@ -114,7 +113,7 @@ def test_each_type_of_a_loop_has_a_cache_index_of_its_own(tmp_path, monkeypatch)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     script = """
 import numpy as np
-from tilescore.scoring.arrays import extent
+from tilescore.backends.arrays import extent
 for kind in ("float32", "float64"):
     extent(np.ones((1, 8), kind))
 """

@@ -3,7 +3,8 @@ import pytest
 
 from tests.scoring.surfaces import scored, suite
 from tilescore.errors import InvalidInput, NoPixelSize, ShapeMismatch
-from tilescore.scoring.protocol import Protocol, presets, resolve
+from tilescore.metrics.resolving import resolve
+from tilescore.schemas.protocol import Protocol, presets
 
 
 @pytest.mark.parametrize("name", presets())

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.scoring.surfaces import holes, scored, suite, table_of, terrain, tile
-from tilescore.scoring import registry
+from tilescore.metrics import registry
 
 seeds = st.integers(0, 9999)
 shapes = st.tuples(st.integers(32, 75), st.integers(32, 75))
@@ -27,7 +27,7 @@ def nulls(record):
 
 
 def test_the_terrain_presets_hold_every_metric_of_elevation():
-    kinds = {name: metric.kinds for name, metric in registry.built_in().items()}
+    kinds = {name: metric.kinds for name, metric in registry.BUILT_IN.items()}
     of_elevation = {name for name in kinds if kinds[name][0] == "elevation"}
 
     assert set(suite("terrain-metric").measured) == of_elevation

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.scoring.surfaces import stored, suite, tile
-from tilescore.scoring.table import Key
+from tilescore.results.table import Key
 
 POOLED = {"metrics": ["nmad", "le90"], "aggregate": "micro", "curves": []}
 ERRORS = {

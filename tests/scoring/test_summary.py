@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.scoring.surfaces import stored, suite, terrain, tile
-from tilescore.results import TileOutcome
-from tilescore.scoring.table import ResultsTable
+from tilescore.results.table import ResultsTable
+from tilescore.schemas.report import TileOutcome
 
 
 def run(errors, shapes=None, **settings):

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from tests.scoring.surfaces import stored, suite, terrain, tile
-from tilescore.scoring import arrow
-from tilescore.scoring.table import Key, ResultsTable
+from tilescore.results import arrow
+from tilescore.results.table import Key, ResultsTable
 
 SETTINGS = {"aggregate": "micro", "strata": {"slope": {"of": "slope", "edges": [0, 30, 90]}}}
 

@@ -9,8 +9,8 @@ from scipy import ndimage
 from benchmarks.harness import fractal
 from tests.scoring import oracle
 from tests.scoring.surfaces import holes, scored, suite, terrain, tile
-from tilescore.scoring.batch import Batch
-from tilescore.scoring.metrics import patches, spectrum
+from tilescore.batches.batch import Batch
+from tilescore.metrics.builtin import patches, spectrum
 
 ROWS, COLUMNS = np.indices((64, 64)).astype(float)
 spacings = st.sampled_from([(1.0, 1.0), (2.5, 2.5), (3.0, 2.1), (0.7, 1.0)])

@@ -12,8 +12,9 @@ import numpy as np
 from tests.service import direct
 from tests.service.make_first_format import keep
 from tests.service.terrain import npy
-from tilescore.evaluate.folders import open_references
-from tilescore.evaluate.scenes import Tiling, cut_references
+from tilescore.datasets.folders import open_references
+from tilescore.datasets.scenes import Tiling, cut_references
+from tilescore.schemas.verdicts import Policy
 from tilescore.service.aliases import moves
 from tilescore.service.benchmarks import drafts
 from tilescore.service.benchmarks.queries import suite_of
@@ -22,7 +23,6 @@ from tilescore.service.requests import NewBenchmark, NewPromotion, NewRun
 from tilescore.service.runs import cutting, lifecycle, predictions, queries
 from tilescore.service.storage.backup import back_up
 from tilescore.service.uploads import Upload, stored_layers
-from tilescore.verdicts import Policy
 
 FOLDER = Path(__file__).with_name("released_format")
 SCENE_PROTOCOL = {

@@ -8,13 +8,13 @@ from tests.service import direct
 from tests.service.direct import admin, board, digest, drain, meddled, submit, view
 from tilescore.errors import InvalidInput
 from tilescore.problems import ServiceError
+from tilescore.schemas.verdicts import Policy
 from tilescore.service.comparisons.queries import compare
 from tilescore.service.gates import verdicts
 from tilescore.service.housekeeping import keep_house
 from tilescore.service.runs import ending, queries, rescoring
 from tilescore.service.storage.backup import back_up, restore
 from tilescore.service.upgrading import upgrade
-from tilescore.verdicts import Policy
 
 FIRST_FORMAT = Path(__file__).with_name("first_format")
 

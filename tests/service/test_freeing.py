@@ -16,11 +16,11 @@ from tests.service.direct import admin, digest, drain, meddled, stored, submit, 
 from tests.service.terrain import predictions as files
 from tilescore.errors import InvalidLayout
 from tilescore.problems import Conflict, NotFound, Unavailable
-from tilescore.service import presence
+from tilescore.service import heartbeats
 from tilescore.service.benchmarks.removal import delete_benchmark
 from tilescore.service.housekeeping import keep_house
 from tilescore.service.runs import ending, lifecycle, predictions, rescoring
-from tilescore.service.storage import freeing
+from tilescore.service.storage import garbage
 from tilescore.service.tables import Discard
 from tilescore.service.uploads import stored_files, stored_layers
 
@@ -122,7 +122,7 @@ def test_an_upload_whose_raster_was_freed_under_it_is_not_acknowledged(service):
         with pytest.raises(Unavailable, match="Send it again"):
             predictions.upload(service, admin(service), run, halfway)
 
-    freeing.collect(meddled(service, acknowledge, "delete"))
+    garbage.collect(meddled(service, acknowledge, "delete"))
     acknowledge()
 
     predictions.upload(service, admin(service), run, stored(service, "a", "prediction", 2))
@@ -136,10 +136,10 @@ def test_freeing_waits_for_a_backup_and_outlives_a_failure(service):
     def fail(_):
         raise OSError("down")
 
-    with presence.announced(service, "backup"):
+    with heartbeats.announced(service, "backup"):
         assert kept(service) == digests(0, 2)
     with pytest.raises(OSError, match="down"):
-        freeing.collect(meddled(service, fail, "delete"))
+        garbage.collect(meddled(service, fail, "delete"))
     much_later(service)
     assert kept(service) == digests(0)
 
@@ -151,7 +151,7 @@ def test_uploads_racing_with_deletions_keep_their_rasters(service):
     def collect():
         while not ended.wait(0.001):
             with suppress(OperationalError):  # It gives way to uploads.
-                freeing.collect(service)
+                garbage.collect(service)
 
     def churn(seed):
         rng, acknowledged = random.Random(seed), 0

@@ -10,11 +10,11 @@ from tests.service import direct
 from tests.service.releases import TILES, USUAL, WOBBLE, enter, gate, promote, scenes
 from tests.service.terrain import new_token, ok, open_run, publish, references, refused
 from tilescore.problems import StillScoring
+from tilescore.schemas.verdicts import NotComparable, Policy
 from tilescore.service.aliases import moves
 from tilescore.service.gates import verdicts
 from tilescore.service.requests import NewPromotion
 from tilescore.service.tables import Run
-from tilescore.verdicts import NotComparable, Policy
 
 POINT_VALUES = Policy(
     baseline="production", confidence=None, rules=[{"metric": "rmse", "max_regression": 0}]

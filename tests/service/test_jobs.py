@@ -21,7 +21,7 @@ from tests.service.direct import (
 )
 from tests.service.servers import until
 from tilescore.errors import InvalidInput
-from tilescore.service import presence
+from tilescore.service import heartbeats
 from tilescore.service.jobs import claims, work
 from tilescore.service.jobs.sweeper import sweep
 from tilescore.service.runs import ending, rescoring
@@ -191,7 +191,7 @@ def test_a_waiting_run_says_why(service):
     first, second = submit(service), submit(service)
     assert view(service, first).waiting.reason == "no_worker"
 
-    with presence.announced(tuned(service, lease_seconds=60), "worker"):
+    with heartbeats.announced(tuned(service, lease_seconds=60), "worker"):
         assert [view(service, run).waiting.place for run in (first, second)] == [1, 2]
         claims.claim(service)
         assert (view(service, first).waiting, view(service, second).waiting.place) == (None, 1)
@@ -202,7 +202,7 @@ def test_an_outage_of_the_storage_costs_no_attempt(service):
     run, volume = submit(service), service.store.backend.root
     away = volume.rename(volume.with_name("away"))
 
-    with presence.announced(tuned(service, lease_seconds=60), "worker"):
+    with heartbeats.announced(tuned(service, lease_seconds=60), "worker"):
         for _ in range(service.settings.max_attempts + 1):
             work.work_once(service)
             assert view(service, run).waiting.reason == "no_storage"

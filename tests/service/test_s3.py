@@ -24,7 +24,7 @@ from tilescore.service.jobs import work
 from tilescore.service.jobs.waiting import NO_STORAGE
 from tilescore.service.runs import ending
 from tilescore.service.storage.backup import back_up, restore
-from tilescore.service.storage.store import open_store
+from tilescore.service.storage.opening import open_store
 from tilescore.service.tables import Job
 
 

@@ -26,7 +26,7 @@ from tests.service.terrain import (
     unique,
     zipped,
 )
-from tilescore.views import Scope
+from tilescore.schemas.views import Scope
 
 ADMIN, SUBMIT, READ = {"admin"}, {"submit", "release", "admin"}, {"read", "admin"}
 RELEASE, EVERYONE = {"release", "admin"}, SUBMIT | READ

@@ -15,9 +15,10 @@ from tests.service import direct, servers
 from tests.service.direct import admin, board, drain, stored, tuned, view
 from tests.service.terrain import ok, refused
 from tilescore.errors import InvalidInput
+from tilescore.metrics import version
+from tilescore.metrics.resolving import resolve
 from tilescore.problems import Conflict
-from tilescore.scoring import version
-from tilescore.scoring.protocol import resolve
+from tilescore.schemas.verdicts import NotComparable, Policy
 from tilescore.service import upgrading
 from tilescore.service.aliases import moves
 from tilescore.service.aliases import queries as aliases
@@ -29,7 +30,6 @@ from tilescore.service.runs import lifecycle, predictions, queries, quotas, resc
 from tilescore.service.storage.backup import restore
 from tilescore.service.tables import Benchmark, Delivery, Prediction, Run
 from tilescore.service.webhooks import registry
-from tilescore.verdicts import NotComparable, Policy
 
 RELEASED = Path(__file__).with_name("released_format")
 POLICY = {

@@ -13,6 +13,7 @@ from tests.service import direct
 from tests.service.releases import receiving
 from tests.service.servers import until
 from tilescore.errors import InvalidInput
+from tilescore.schemas.verdicts import Policy
 from tilescore.service.benchmarks.drafts import set_visibility
 from tilescore.service.database import CLOCK
 from tilescore.service.gates import verdicts
@@ -21,7 +22,6 @@ from tilescore.service.requests import NewWebhook, Visibility
 from tilescore.service.runs import ending
 from tilescore.service.tables import Delivery
 from tilescore.service.webhooks import registry, sending
-from tilescore.verdicts import Policy
 
 
 @pytest.fixture

@@ -3,12 +3,12 @@
 import numpy as np
 
 from tests.scoring.surfaces import suite, tile
-from tilescore.evaluate.metadata import TileMetadata
-from tilescore.results import TileOutcome
-from tilescore.scoring import arrow
-from tilescore.scoring.statistics import Frame, ScoredRun, gate
-from tilescore.scoring.table import Key, ResultsTable, Rows
-from tilescore.verdicts import Policy
+from tilescore.datasets.metadata import TileMetadata
+from tilescore.results import arrow
+from tilescore.results.statistics import Frame, ScoredRun, gate
+from tilescore.results.table import Key, ResultsTable, Rows
+from tilescore.schemas.report import TileOutcome
+from tilescore.schemas.verdicts import Policy
 
 
 def frame_of(tiles, scene=lambda k: None, tags=lambda k: {}, protocol="terrain-metric", **settings):

@@ -5,11 +5,11 @@ import pytest
 from scipy import stats
 
 from tests.statistics.made import frame_of, records_with, run_with, stored, wobble
+from tilescore.datasets.metadata import TileMetadata
 from tilescore.errors import InvalidInput, UnknownMetric
-from tilescore.evaluate.metadata import TileMetadata
 from tilescore.problems import Forbidden
-from tilescore.scoring.statistics import Frame, compare
-from tilescore.verdicts import Comparison, NotComparable
+from tilescore.results.statistics import Frame, compare
+from tilescore.schemas.verdicts import Comparison, NotComparable
 
 
 def compared(frame, new, old, **options):

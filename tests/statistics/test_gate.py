@@ -8,8 +8,14 @@ from scipy import stats
 from tests.statistics.made import frame_of, run_with, verdict_on, wobble
 from tilescore.errors import UnknownMetric
 from tilescore.problems import Forbidden
-from tilescore.scoring.statistics import gate
-from tilescore.verdicts import InvalidPolicy, MissingBaseline, NotComparable, Policy, Verdict
+from tilescore.results.statistics import gate
+from tilescore.schemas.verdicts import (
+    InvalidPolicy,
+    MissingBaseline,
+    NotComparable,
+    Policy,
+    Verdict,
+)
 
 OLD = np.full(20, 10.0)
 TWO_PERCENT = {"metric": "rmse", "max_regression": "2%"}

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tilescore.evaluate.protocols import parse_yaml
-from tilescore.verdicts import InvalidPolicy, Policy
+from tilescore.datasets.protocols import parse_yaml
+from tilescore.schemas.verdicts import InvalidPolicy, Policy
 
 
 def read(text):

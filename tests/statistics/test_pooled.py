@@ -7,8 +7,8 @@ import pytest
 
 from tests.statistics.made import frame_of, score, stored
 from tilescore import Array, Metric
-from tilescore.scoring.statistics import compare, estimate, interval
-from tilescore.scoring.table import Key
+from tilescore.results.statistics import compare, estimate, interval
+from tilescore.results.table import Key
 
 TILES, SCENES = 16, 7
 

@@ -3,11 +3,11 @@ import pytest
 from scipy import stats
 
 from tests.statistics.made import frame_of, run_with, wobble
-from tilescore.evaluate.metadata import TileMetadata
+from tilescore.datasets.metadata import TileMetadata
+from tilescore.evaluation.suite import suite_for
+from tilescore.metrics.resolving import resolve
 from tilescore.problems import Forbidden
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.statistics import Estimate, Frame, compare, estimate, groups, interval
-from tilescore.scoring.suite import suite_for
+from tilescore.results.statistics import Estimate, Frame, compare, estimate, groups, interval
 
 
 def kept(frame, scores, metric="rmse", **options):

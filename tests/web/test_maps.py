@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from skimage.color import rgb2lab
 
+from tilescore.batches.tile import Tile
 from tilescore.errors import InvalidInput
+from tilescore.evaluation.maps import NoMap, TileMaps
+from tilescore.evaluation.suite import suite_for
+from tilescore.metrics.resolving import resolve
 from tilescore.rasters import Grid, pictures, read_raster
 from tilescore.rasters.writing import map_geotiff
-from tilescore.scoring.maps import NoMap, TileMaps
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.suite import suite_for
-from tilescore.scoring.tile import Tile
 from tilescore.web.views import numbers
 from tilescore.web.views.drawing import BAD_IS_BRIGHT, RAMPS, Drawing
 from tilescore.web.views.tile import figures

@@ -9,7 +9,7 @@ from celery.signals import setup_logging, worker_process_init, worker_process_sh
 from celery.utils.log import current_process_index
 from sqlalchemy.exc import OperationalError
 
-from tilescore.service import presence
+from tilescore.service import heartbeats
 from tilescore.service.context import Service
 from tilescore.service.jobs import gpus
 from tilescore.service.jobs.broker import TASK, Broker, celery_app
@@ -41,7 +41,7 @@ _lifetime = ExitStack()
 
 
 @cache
-def _child() -> tuple[Service, presence.Tally]:
+def _child() -> tuple[Service, heartbeats.Tally]:
     if settings.device == "cuda":
         gpus.take(current_process_index(base=0))
 
@@ -56,7 +56,7 @@ def _child() -> tuple[Service, presence.Tally]:
         service.store.verify()
     except OSError as error:
         log.warning("Tiles will wait until this worker has its storage. %s", error)
-    return service, _lifetime.enter_context(presence.announced(service, "worker"))
+    return service, _lifetime.enter_context(heartbeats.announced(service, "worker"))
 
 
 def work() -> None:

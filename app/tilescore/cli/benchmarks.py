@@ -9,7 +9,7 @@ from tilescore.cli.tables import print_list
 from tilescore.cli.terminal import print_result, progress_bar, say
 
 if TYPE_CHECKING:
-    from tilescore.views import BenchmarkView
+    from tilescore.schemas.views import BenchmarkView
 
 
 @click.group()

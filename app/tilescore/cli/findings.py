@@ -9,7 +9,7 @@ from tilescore.cli.terminal import say
 from tilescore.reporting import Links, tile_findings
 from tilescore.reporting.findings import one_line
 from tilescore.reporting.markdown import HEADINGS
-from tilescore.verdicts import Comparison, TileChange, Verdict
+from tilescore.schemas.verdicts import Comparison, TileChange, Verdict
 
 
 def print_comparison(comparison: Comparison, featured: Sequence[str], links: Links) -> None:

@@ -50,8 +50,8 @@ def score(
     files seem to be misread, it prints the results and then exits with 2.
     """
     from tilescore.cli.reports import print_summary, refuse_suspicions
-    from tilescore.evaluate.offline import score_files
-    from tilescore.results import Report
+    from tilescore.evaluation.offline import score_files
+    from tilescore.schemas.report import Report
 
     atexit.register(gc.freeze)  # Or Python searches all of Numba's objects several times to exit.
     scoring: Callable[..., Report] = score_files
@@ -87,8 +87,9 @@ def protocols(name: str | None, as_json: bool) -> None:
     """List the preset protocols, or print one in full."""
     import yaml
 
-    from tilescore.evaluate.protocols import read_protocol, with_models
-    from tilescore.scoring.protocol import presets, resolve
+    from tilescore.datasets.protocols import read_protocol, with_models
+    from tilescore.metrics.resolving import resolve
+    from tilescore.schemas.protocol import presets
 
     if name:
         source = read_protocol(name)
@@ -107,7 +108,7 @@ def protocols(name: str | None, as_json: bool) -> None:
 @options.as_json
 def metrics(as_json: bool) -> None:
     """List the metrics that are installed."""
-    from tilescore.scoring.registry import catalogue
+    from tilescore.metrics.registry import catalogue
 
     print_list(
         catalogue(),

@@ -59,17 +59,17 @@ def restore(folder: Path, data: Path | None) -> None:
 def health(data: Path | None) -> None:
     """Succeed if a worker on this host is alive, and has its storage. For health checks."""
     from tilescore.problems import Unavailable
-    from tilescore.service import presence
+    from tilescore.service import heartbeats
 
     with deployment(data) as service, service.database.read() as session:
-        hosts = [worker.host for worker in session.scalars(presence.alive("worker"))]
+        hosts = [worker.host for worker in session.scalars(heartbeats.alive("worker"))]
         try:
             service.store.verify()
         except OSError as error:
             raise Unavailable(str(error)) from None
-    if not (count := hosts.count(presence.host())):
-        raise Unavailable(f"No worker is alive on {presence.host()}. Its log has the cause.")
-    say(f"Scoring processes alive on {presence.host()}: {count}.")
+    if not (count := hosts.count(heartbeats.host())):
+        raise Unavailable(f"No worker is alive on {heartbeats.host()}. Its log has the cause.")
+    say(f"Scoring processes alive on {heartbeats.host()}: {count}.")
 
 
 @contextmanager

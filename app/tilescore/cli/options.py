@@ -49,7 +49,7 @@ output_file = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
 def _parse_slice(_context: object, _option: object, parts: tuple[str, ...]) -> dict[str, str]:
-    from tilescore.verdicts import parse_slice
+    from tilescore.schemas.verdicts import parse_slice
 
     return parse_slice(parts)
 
@@ -67,7 +67,7 @@ tags = click.option(
 def _parse_encoding(_context: object, _option: object, parts: tuple[str, ...]) -> dict[str, Any]:
     if not parts:
         return {}
-    from tilescore.evaluate.assignments import parse_encoding
+    from tilescore.datasets.assignments import parse_encoding
 
     return parse_encoding(parts)
 
@@ -90,13 +90,13 @@ reference_encoding = click.option(
 
 def protocol_settings(assignments: tuple[str, ...], **encodings: dict[str, Any]) -> dict[str, Any]:
     """The values of `--set`, with the keys of each encoding's own option laid over them."""
-    from tilescore.evaluate.protocols import parse_settings
+    from tilescore.datasets.protocols import parse_settings
 
     overrides = parse_settings(assignments)
     for name, keys in encodings.items():
         # Anything but a mapping is left for the protocol to refuse.
         if keys and isinstance(base := overrides.get(name, {}), dict):
-            from tilescore.scoring.encoding import overridden
+            from tilescore.schemas.encoding import overridden
 
             overrides[name] = overridden(base, keys)
     return overrides

@@ -8,8 +8,8 @@ import click
 from tilescore.cli.tables import print_list, print_table, span
 from tilescore.cli.terminal import say
 from tilescore.errors import InvalidInput, UnknownMetric, listed, suggestion
-from tilescore.results import MetricSummary, Suspicion, TileResult
-from tilescore.views import Leaderboard, RunView
+from tilescore.schemas.report import MetricSummary, Suspicion, TileResult
+from tilescore.schemas.views import Leaderboard, RunView
 
 COLUMNS = 5
 HEADLINES = ("rmse", "bias", "slope_rmse", "dbf_skill", "psd_distance")

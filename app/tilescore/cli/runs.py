@@ -10,7 +10,7 @@ from tilescore.errors import InvalidInput
 
 if TYPE_CHECKING:
     from tilescore.client import Run
-    from tilescore.views import RunView, Waiting
+    from tilescore.schemas.views import RunView, Waiting
 
 _wait = click.option("--wait", is_flag=True, help="Wait until it is scored, and print its metrics.")
 

@@ -10,7 +10,7 @@ from tilescore.cli.terminal import print_json, say, write_file
 from tilescore.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from tilescore.views import Format, PerModel
+    from tilescore.schemas.views import Format, PerModel
 
 _sort = click.option("--sort", metavar="METRIC", help="Rank by this, not by the protocol's metric.")
 _per_model = click.option(

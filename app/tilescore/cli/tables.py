@@ -12,7 +12,7 @@ import click
 from tilescore.cli.terminal import print_json
 
 if TYPE_CHECKING:
-    from tilescore.verdicts import Interval
+    from tilescore.schemas.verdicts import Interval
 
 Item = TypeVar("Item")
 

@@ -9,7 +9,7 @@ from tilescore.cli.tables import print_list
 from tilescore.cli.terminal import print_result, say
 
 if TYPE_CHECKING:
-    from tilescore.views import Scope
+    from tilescore.schemas.views import Scope
 
 
 @click.group()

@@ -9,7 +9,7 @@ from tilescore.cli.tables import print_list
 from tilescore.cli.terminal import print_result, say
 
 if TYPE_CHECKING:
-    from tilescore.views import Event
+    from tilescore.schemas.views import Event
 
 _webhook_id = click.argument("webhook_id", metavar="ID", type=int)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tilescore.client.connection import Connection, route
-from tilescore.views import (
+from tilescore.schemas.views import (
     CreatedToken,
     CreatedWebhook,
     DeliveryView,

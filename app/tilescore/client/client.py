@@ -16,13 +16,7 @@ from tilescore.client.standings import Standings
 from tilescore.client.uploading import Progress, counting, send_files
 from tilescore.errors import InvalidInput, TilescoreError, listed
 from tilescore.problems import MissingTiles, StillChecking
-from tilescore.views import (
-    BenchmarkView,
-    Page,
-    RunStatus,
-    RunView,
-    TileView,
-)
+from tilescore.schemas.views import BenchmarkView, Page, RunStatus, RunView, TileView
 
 log = logging.getLogger(__name__)
 
@@ -107,8 +101,8 @@ class Client(Standings, Administration):
         progress: Progress | None = None,
     ) -> Run:
         """Upload a file, folder or archive as a new run, and finish it. A failure cancels it."""
-        from tilescore.evaluate.folders import is_single, open_predictions
-        from tilescore.evaluate.names import is_cut_from, pair, source_of
+        from tilescore.datasets.folders import is_single, open_predictions
+        from tilescore.datasets.names import is_cut_from, pair, source_of
 
         with open_predictions(prediction) as files:
             run = self.run(
@@ -187,9 +181,9 @@ class Client(Standings, Administration):
         `tile_size`, each reference is a scene to cut, and blocks of `block_size` pixels can be the
         units of its statistics.
         """
-        from tilescore.evaluate.folders import open_references
-        from tilescore.evaluate.layout import layer_warnings
-        from tilescore.evaluate.protocols import for_cutting, read_protocol, with_models
+        from tilescore.datasets.folders import open_references
+        from tilescore.datasets.layout import layer_warnings
+        from tilescore.datasets.protocols import for_cutting, read_protocol, with_models
 
         source = read_protocol(protocol) if isinstance(protocol, str | Path) else dict(protocol)
         settings = with_models(source, settings)
@@ -268,7 +262,7 @@ class Client(Standings, Administration):
 def _send_scenes(
     run: Run, scenes: Mapping[str, Mapping[str, Path]], sent: Callable[[int], None] | None
 ) -> None:
-    from tilescore.evaluate.layout import tile_layers
+    from tilescore.datasets.layout import tile_layers
 
     for done, (scene, layers) in enumerate(scenes.items(), 1):
         for layer, path in tile_layers(layers, {}).items():

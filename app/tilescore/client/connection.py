@@ -18,7 +18,7 @@ from tilescore.client.outbox import Outbox
 from tilescore.errors import InvalidInput, TilescoreError
 from tilescore.local import DEFAULT_HOST, DEFAULT_PORT, is_loopback, read_secret, token_file
 from tilescore.problems import Problem, ServiceError, TooManyRequests, Unauthorized, Unavailable
-from tilescore.views import Page
+from tilescore.schemas.views import Page
 
 Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tilescore.errors import InvalidProtocol
-from tilescore.verdicts import InvalidPolicy, Policy
+from tilescore.schemas.verdicts import InvalidPolicy, Policy
 
 PolicySource = Policy | Mapping[str, Any] | str | Path
 
@@ -14,7 +14,7 @@ def read_policy(source: PolicySource) -> Policy:
     """The policy in a mapping, or in a YAML or JSON file."""
     if not isinstance(source, str | Path):
         return Policy.parse(source)
-    from tilescore.evaluate.protocols import parse_yaml
+    from tilescore.datasets.protocols import parse_yaml
 
     try:
         return Policy.parse(parse_yaml(Path(source).read_bytes(), f"The policy {source}"))

@@ -12,9 +12,9 @@ from tilescore.client.policies import PolicySource, read_policy
 from tilescore.client.scenes import scene_body
 from tilescore.client.uploading import Layer, Progress, check_name, encode, put_layers
 from tilescore.problems import Conflict, StillScoring
-from tilescore.results import TileResult
-from tilescore.verdicts import Comparison
-from tilescore.views import (
+from tilescore.schemas.report import TileResult
+from tilescore.schemas.verdicts import Comparison
+from tilescore.schemas.views import (
     AliasView,
     Format,
     GateView,

@@ -13,8 +13,8 @@ from tilescore.client.connection import Connection
 from tilescore.client.uploading import Progress, send_files
 
 if TYPE_CHECKING:
-    from tilescore.evaluate.folders import ReferenceSet
-    from tilescore.evaluate.metadata import TileMetadata
+    from tilescore.datasets.folders import ReferenceSet
+    from tilescore.datasets.metadata import TileMetadata
 
 
 def send_references(
@@ -26,8 +26,8 @@ def send_references(
     progress: Progress | None,
 ) -> "dict[str, TileMetadata]":
     """Cut and upload each scene, by its tile and block `sizes`, and return its tiles' metadata."""
-    from tilescore.evaluate.scenes import Tiling, cut_references
-    from tilescore.scoring.protocol import Protocol
+    from tilescore.datasets.scenes import Tiling, cut_references
+    from tilescore.schemas.protocol import Protocol
 
     tiling = Tiling(*sizes)
     metadata: dict[str, TileMetadata] = {}
@@ -62,7 +62,7 @@ class _Body:
 @contextmanager
 def scene_body(scene: Any) -> Iterator[tuple[_Body, dict[str, str]]]:
     """The body and headers for a path or an array. A file is converted only if it has to be."""
-    from tilescore.rasters.writing import portable_scene
+    from tilescore.rasters.uploads import portable_scene
 
     with TemporaryDirectory(prefix="tilescore-") as folder:
         path = portable_scene(scene, Path(folder) / "scene.tif")

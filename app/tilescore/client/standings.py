@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilescore.client.connection import Connection, route, slice_query
-from tilescore.views import AliasMove, AliasView, Format, Leaderboard, Page, PerModel
+from tilescore.schemas.views import AliasMove, AliasView, Format, Leaderboard, Page, PerModel
 
 
 class Standings:

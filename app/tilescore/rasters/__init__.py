@@ -10,7 +10,8 @@ from tilescore.rasters.raster import (
     SceneFile,
     Source,
 )
-from tilescore.rasters.reading import portable, read_header, read_raster, to_bytes
+from tilescore.rasters.reading import read_header, read_raster
+from tilescore.rasters.uploads import portable, to_bytes
 
 __all__ = [
     "MAX_LOCAL_VALUES",

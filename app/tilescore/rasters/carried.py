@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from tilescore.rasters.grid import Vertical
 from tilescore.rasters.raster import Header
+from tilescore.rasters.vertical import Vertical
 
 TAG = "TILESCORE_HEADER"
 

@@ -10,7 +10,7 @@ from pyproj.crs import Datum  # type: ignore[attr-defined]
 from pyproj.exceptions import CRSError, ProjError
 from rasterio.crs import CRS
 
-from tilescore.rasters.grid import Vertical
+from tilescore.rasters.vertical import Vertical
 
 _UNNAMED = ("", "unknown", "unnamed", "undefined", "unspecified")
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from tilescore.rasters.vertical import Vertical
+
 TOLERANCE_PIXELS = 0.05
 """Corners this close are the same: far above the rounding of any format, far below half a pixel."""
 
@@ -61,18 +63,6 @@ class Window(NamedTuple):
         return (
             Window(top, left, bottom - top, right - left) if top < bottom and left < right else None
         )
-
-
-class Vertical(BaseModel):
-    """What heights are measured from, and in which direction."""
-
-    model_config = ConfigDict(frozen=True)
-
-    name: str
-    """For messages."""
-    datum: str | None = None
-    """The same text for every form of one datum, or None if only the direction is declared."""
-    down: bool = False
 
 
 class Grid(BaseModel):

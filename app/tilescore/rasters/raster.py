@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from tilescore.batches.tile import MISSING_MAGNITUDE
 from tilescore.errors import NotARaster, TooLarge
 from tilescore.rasters.grid import Grid, Window
-from tilescore.scoring.tile import MISSING_MAGNITUDE
 
 
 @dataclass(frozen=True)

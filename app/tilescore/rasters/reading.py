@@ -1,12 +1,8 @@
 """Chooses a file's format from its first bytes, never from its name, and reads it."""
 
-import io
 import re
 from importlib import import_module
-from pathlib import Path
 from typing import Any, Protocol, cast
-
-import numpy as np
 
 from tilescore.errors import NotARaster
 from tilescore.rasters import arrays
@@ -16,7 +12,6 @@ from tilescore.rasters.raster import (
     Raster,
     Source,
     binary,
-    check_size,
     is_sealed,
 )
 
@@ -52,7 +47,7 @@ def read_header(source: Source) -> Header:
     if kind in arrays.FORMATS:
         return arrays.read_header(source, kind)
     if kind in WHOLE_FORMATS:
-        return _reader(kind).read_header(source)
+        return reader_of(kind).read_header(source)
     from tilescore.rasters import datasets
 
     if kind in _ENDINGS and not _bytes(source, -8).endswith(_ENDINGS[kind]):
@@ -67,61 +62,10 @@ def read_raster(source: Source) -> Raster:
     if kind in arrays.FORMATS:
         return arrays.read_raster(source, kind)
     if kind in WHOLE_FORMATS:
-        return _reader(kind).read_raster(source)
+        return reader_of(kind).read_raster(source)
     from tilescore.rasters import datasets
 
     return datasets.read_raster(source, kind)
-
-
-def portable(path: Path) -> bytes:
-    """What to upload for a user's file, so that a server reads what `read_raster(path)` does.
-
-    That is the file itself, unless its format or its sidecars call for a conversion to GeoTIFF.
-    """
-    kind = file_format(path)
-    if kind in arrays.FORMATS:
-        check_size(arrays.read_header(path, kind).shape, b"")
-        return path.read_bytes()
-    if kind in WHOLE_FORMATS:
-        check_size(_reader(kind).read_header(path).shape, b"")
-        return to_bytes(read_raster(path))
-    from tilescore.rasters import datasets, writing
-
-    own = datasets.interpretation(path, kind)
-    check_size(own[0].shape, b"")
-    if kind and datasets.interpretation(data := path.read_bytes(), kind) == own:
-        return data
-    return writing.to_geotiff(read_raster(path))
-
-
-def to_bytes(raster: Raster) -> bytes:
-    """What to upload for a decoded raster, keeping its type, its holes and its header."""
-    header = raster.header
-    file = io.BytesIO()
-    if raster.bands:
-        if any(np.ma.is_masked(band.values) for band in raster.bands.values()):
-            raise NotARaster("Named bands of integers cannot have holes. Give floats, with NaN.")
-        bands: dict[str, Any] = {}
-        for name, band in raster.bands.items():
-            bands[name] = band.values if (array := arrays.to_array(band)) is None else array
-        np.savez(file, **bands)
-    elif (
-        np.ma.is_masked(raster.values)
-        or header.grid
-        or header.metres_per_unit
-        or header.unknown_unit
-        or header.nodata is not None
-        or header.orientation != 1
-        or header.palette_bands
-        or header.resampled
-        or (array := arrays.to_array(raster)) is None
-    ):
-        from tilescore.rasters import writing
-
-        return writing.to_geotiff(raster)
-    else:
-        np.save(file, array)
-    return file.getvalue()
 
 
 def file_format(source: AnySource) -> str | None:
@@ -154,7 +98,8 @@ class _Reader(Protocol):
     def read_raster(self, path: Any, /) -> Raster: ...
 
 
-def _reader(kind: str) -> _Reader:
+def reader_of(kind: str) -> _Reader:
+    """The module that reads one of `WHOLE_FORMATS`."""
     return cast(_Reader, import_module(f"tilescore.rasters.{kind.lower()}"))
 
 

@@ -1,6 +1,5 @@
 """Writes a raster as a GeoTIFF that reads back the same with no other file."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
@@ -14,13 +13,10 @@ from rasterio.io import DatasetWriter, MemoryFile
 
 from tilescore.errors import NotARaster
 from tilescore.rasters import carried
-from tilescore.rasters.arrays import FORMATS, from_array
-from tilescore.rasters.datasets import PICTURE_TAG, RESAMPLED_TAG, interpretation
-from tilescore.rasters.gdal import DRIVERS, ignore_missing_georeferencing
+from tilescore.rasters.datasets import PICTURE_TAG, RESAMPLED_TAG
+from tilescore.rasters.gdal import ignore_missing_georeferencing
 from tilescore.rasters.grid import Grid, Window, third_axis
-from tilescore.rasters.raster import Header, Raster, SceneFile, Windowed
-from tilescore.rasters.reading import file_format
-from tilescore.rasters.scenes import SceneFiles
+from tilescore.rasters.raster import Header, Raster, Windowed
 from tilescore.rasters.units import unit_name
 
 _PIECE = 1024
@@ -56,22 +52,8 @@ def map_geotiff(values: NDArray[Any], grid: Grid | None, name: str, unit: str) -
         return bytes(file.read())
 
 
-def portable_scene(scene: Any, target: Path) -> Path:
-    """A file that a server reads as this path or array is read here: itself, or else `target`."""
-    if not isinstance(scene, str | os.PathLike):
-        return _write_scene(from_array(scene), target)
-    own = SceneFile(path := Path(scene).expanduser())
-    kind = file_format(own)
-    if kind in FORMATS or (
-        kind in DRIVERS
-        and interpretation(SceneFile(path, sealed=True), kind) == interpretation(own, kind)
-    ):
-        return path
-    with SceneFiles() as files:
-        return _write_scene(files.open(own), target)
-
-
-def _write_scene(scene: Windowed, target: Path) -> Path:
+def write_scene(scene: Windowed, target: Path) -> Path:
+    """Write a scene of any size to `target`, a window at a time."""
     if scene.header.bands:
         raise NotARaster("Named bands cannot be cut. Give them as tiles.")
     _, rows, columns = scene.header.shape

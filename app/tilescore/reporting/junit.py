@@ -4,7 +4,7 @@ from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tilescore.reporting.findings import Links, one_line, tile_findings
-from tilescore.verdicts import Check, Verdict
+from tilescore.schemas.verdicts import Check, Verdict
 
 
 def junit(verdict: Verdict, links: Links) -> str:

@@ -3,7 +3,7 @@
 import re
 
 from tilescore.reporting.findings import Links, one_line, tile_findings
-from tilescore.verdicts import Verdict
+from tilescore.schemas.verdicts import Verdict
 
 HEADINGS = {"pass": "Gate passed", "fail": "Gate failed", "inconclusive": "Gate inconclusive"}
 _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "skipped": "➖"}

@@ -7,7 +7,7 @@ from tilescore.errors import InvalidInput
 from tilescore.service.database import Database
 from tilescore.service.settings import Settings
 from tilescore.service.storage.identity import GuardedStore
-from tilescore.service.storage.store import open_store
+from tilescore.service.storage.opening import open_store
 
 DATABASE_FILE = "tilescore.db"
 RASTER_FOLDER = "rasters"

@@ -20,12 +20,12 @@ from typing import Any
 from tilescore.errors import InvalidInput
 from tilescore.problems import Forbidden
 from tilescore.rasters import Header
-from tilescore.results import Breakdown, MetricInfo, MetricSummary, Summary
-from tilescore.scoring.protocol import Protocol
-from tilescore.scoring.statistics.frame import LEAST_HIDDEN_TILES
+from tilescore.results.statistics.frame import LEAST_HIDDEN_TILES
+from tilescore.schemas.protocol import Protocol
+from tilescore.schemas.report import Breakdown, MetricInfo, MetricSummary, Summary
+from tilescore.schemas.verdicts import Check, Comparison, MetricChange, Verdict
 from tilescore.service.tables import Benchmark, Run
 from tilescore.service.tokens.access import Caller
-from tilescore.verdicts import Check, Comparison, MetricChange, Verdict
 
 log = logging.getLogger(__name__)
 

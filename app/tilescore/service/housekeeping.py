@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tilescore.service import presence
+from tilescore.service import heartbeats
 from tilescore.service.benchmarks import removal
 from tilescore.service.context import Service
 from tilescore.service.repeat import repeating
 from tilescore.service.runs import ending
-from tilescore.service.storage import freeing
+from tilescore.service.storage import garbage
 
 TURN_SECONDS = 3.0
 """Freeing pauses after this long, so that a server stops quickly."""
@@ -19,10 +19,10 @@ def keep_house(service: Service) -> None:
     """One round. Any number of servers may do one at once."""
     ending.expire_abandoned(service)
     removal.delete_abandoned_drafts(service)
-    presence.forget_dead(service)
+    heartbeats.forget_dead(service)
     service.store.attach()
     deadline = time.monotonic() + TURN_SECONDS
-    while freeing.collect(service) and time.monotonic() < deadline:
+    while garbage.collect(service) and time.monotonic() < deadline:
         pass
     service.store.tidy()
 

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 from pydantic_core import to_json
 
-from tilescore.verdicts import Policy
-from tilescore.views import Event, Scope
+from tilescore.schemas.verdicts import Policy
+from tilescore.schemas.views import Event, Scope
 
 MAX_METADATA_BYTES = 16_384
 

@@ -8,18 +8,18 @@ from unicodedata import normalize
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from tilescore.datasets.archives import MAX_ENTRIES, is_archive, members
+from tilescore.datasets.layout import arrange, find_table
+from tilescore.datasets.metadata import TileMetadata
+from tilescore.datasets.names import extension
+from tilescore.datasets.recognition import HEAD_BYTES, SHARED_EXTENSIONS
+from tilescore.datasets.tiles_csv import read_table
 from tilescore.errors import InvalidInput, InvalidLayout, NotARaster, TooLarge
-from tilescore.evaluate.archives import MAX_ENTRIES, is_archive, members
-from tilescore.evaluate.layout import arrange, find_table
-from tilescore.evaluate.metadata import TileMetadata
-from tilescore.evaluate.names import extension
-from tilescore.evaluate.recognition import HEAD_BYTES, SHARED_EXTENSIONS
-from tilescore.evaluate.table import read_table
 from tilescore.rasters import Header, read_header
 from tilescore.service.context import Service
 from tilescore.service.settings import Settings
 from tilescore.service.sidecars import refuse_sidecar
-from tilescore.service.storage import freeing
+from tilescore.service.storage import garbage
 from tilescore.service.storage.store import digest_of
 
 NamedFile = tuple[str, BinaryIO]
@@ -163,7 +163,7 @@ def _discard(service: Service, digests: set[str]) -> None:
     if digests:
         # The caller is owed the upload's own outcome, and this could only waste some space.
         with suppress(SQLAlchemyError), service.database.write() as session:
-            freeing.discard(session, digests, UNUSED_SECONDS)
+            garbage.discard(session, digests, UNUSED_SECONDS)
 
 
 def _store_files(

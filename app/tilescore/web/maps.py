@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
-from tilescore.scoring.maps import TileMaps
+from tilescore.evaluation.maps import TileMaps
 from tilescore.service.http.bulkheads import Bulkhead
 from tilescore.service.http.dependencies import Calling, Served, TileId
 from tilescore.service.runs import queries

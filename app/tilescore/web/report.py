@@ -10,15 +10,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from tilescore.datasets.files import TileFiles
 from tilescore.errors import InvalidInput
-from tilescore.evaluate.files import TileFiles
-from tilescore.evaluate.offline import Progress, score_files
-from tilescore.evaluate.tiles import load_tile
-from tilescore.results import Report, Summary
-from tilescore.scoring.maps import TileMaps
-from tilescore.scoring.statistics import Frame, estimate
-from tilescore.scoring.suite import Suite
-from tilescore.scoring.table import ResultsTable
+from tilescore.evaluation.maps import TileMaps
+from tilescore.evaluation.offline import Progress, score_files
+from tilescore.evaluation.suite import Suite
+from tilescore.evaluation.tiles import load_tile
+from tilescore.results.statistics import Frame, estimate
+from tilescore.results.table import ResultsTable
+from tilescore.schemas.report import Report, Summary
 from tilescore.web import rendering
 from tilescore.web.views import run, wording
 from tilescore.web.views.drawing import THUMBNAIL_SIZE, THUMBNAILS, Drawing

@@ -5,11 +5,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from tilescore.evaluate.files import TileFiles
-from tilescore.evaluate.tiles import load_tile
+from tilescore.datasets.files import TileFiles
+from tilescore.evaluation.maps import NoMap, TileMaps
+from tilescore.evaluation.suite import Suite
+from tilescore.evaluation.tiles import load_tile
 from tilescore.rasters import Grid, Header
-from tilescore.scoring.maps import NoMap, TileMaps
-from tilescore.scoring.suite import Suite
 from tilescore.service import disclosure
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons import scores as packed

@@ -8,10 +8,10 @@ from threading import Thread, main_thread
 
 import numpy as np
 
-from tilescore.scoring.maps import TileMaps
-from tilescore.scoring.protocol import resolve
-from tilescore.scoring.suite import suite_for
-from tilescore.scoring.tile import Tile
+from tilescore.batches.tile import Tile
+from tilescore.evaluation.maps import TileMaps
+from tilescore.evaluation.suite import suite_for
+from tilescore.metrics.resolving import resolve
 from tilescore.web import rendering
 from tilescore.web.views.drawing import Drawing
 from tilescore.web.views.tile import TITLES

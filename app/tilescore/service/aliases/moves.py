@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from tilescore.errors import InvalidInput
 from tilescore.problems import AliasMoved, Conflict, GateNotPassed
+from tilescore.schemas.views import AliasView
 from tilescore.service import disclosure
 from tilescore.service.aliases import queries
 from tilescore.service.benchmarks import queries as benchmarks
@@ -18,7 +19,6 @@ from tilescore.service.runs import queries as runs
 from tilescore.service.runs import rescoring
 from tilescore.service.tables import Benchmark, Promotion, Run, Token
 from tilescore.service.tokens.access import Caller
-from tilescore.views import AliasView
 
 log = logging.getLogger(__name__)
 

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from tilescore.errors import suggestion
 from tilescore.problems import Conflict, NotFound
+from tilescore.schemas.views import AliasMove, AliasView, Page
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons.scores import outdated
 from tilescore.service.context import Service
@@ -21,7 +22,6 @@ from tilescore.service.paging import Paging
 from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Benchmark, Promotion, Run, Token
 from tilescore.service.tokens.access import Caller
-from tilescore.views import AliasMove, AliasView, Page
 
 RUN_ID = re.compile(r"r[0-9a-f]{12}")
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path
 
+from tilescore.schemas.views import AliasMove, AliasView, Page
 from tilescore.service.aliases import moves, queries
 from tilescore.service.http.dependencies import (
     ADMIN,
@@ -14,7 +15,6 @@ from tilescore.service.http.dependencies import (
     Served,
 )
 from tilescore.service.requests import NewPromotion
-from tilescore.views import AliasMove, AliasView, Page
 
 router = APIRouter(prefix="/benchmarks/{benchmark}/aliases", tags=["Releasing"])
 

@@ -9,10 +9,10 @@ from concurrent.futures import Future
 from functools import lru_cache
 from threading import Lock, Semaphore, Thread, main_thread
 
+from tilescore.datasets.files import TileFiles
 from tilescore.errors import InvalidInput, InvalidLayout, listed
-from tilescore.evaluate.files import TileFiles
-from tilescore.evaluate.references import check_references
-from tilescore.evaluate.tiles import check_tile
+from tilescore.evaluation.references import check_references
+from tilescore.evaluation.tiles import check_tile
 from tilescore.problems import Unavailable
 from tilescore.service.benchmarks.queries import StoredTile, suite_of
 from tilescore.service.context import Service

@@ -11,21 +11,21 @@ from typing import Any
 from sqlalchemy import delete, exists, insert, select, update
 from sqlalchemy.orm import Session
 
+from tilescore.datasets.layout import metadata_for
+from tilescore.datasets.metadata import TileMetadata
 from tilescore.errors import InvalidInput, InvalidLayout, TooLarge
-from tilescore.evaluate.layout import metadata_for
-from tilescore.evaluate.metadata import TileMetadata
+from tilescore.metrics.resolving import resolve
 from tilescore.problems import Conflict, StillChecking
-from tilescore.scoring.protocol import resolve
+from tilescore.schemas.views import Receipt
 from tilescore.service.aliases import moves as aliases
 from tilescore.service.benchmarks import checking, queries
 from tilescore.service.benchmarks.queries import StoredTile
 from tilescore.service.context import Service
 from tilescore.service.database import chunks
 from tilescore.service.requests import NewBenchmark, Visibility
-from tilescore.service.storage import freeing
+from tilescore.service.storage import garbage
 from tilescore.service.tables import Benchmark, Tile, TileLayer, now
 from tilescore.service.uploads import Upload, digests_of
-from tilescore.views import Receipt
 
 MAX_NAME_LENGTH = 500
 _NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
@@ -69,7 +69,7 @@ def add(service: Service, label: str, upload: Upload, *, merge: bool = False) ->
     with service.database.write() as session:
         draft = find_draft(session, label, lock=True)
         draft.touched_at = now()
-        freeing.retain(session, service.store, digests_of(upload.tiles))
+        garbage.retain(session, service.store, digests_of(upload.tiles))
         for some in chunks(names):
             ids = _tile_ids(session, draft, some)
             if draft.tile_count > (limit := service.settings.max_tiles):
@@ -89,7 +89,7 @@ def add(service: Service, label: str, upload: Upload, *, merge: bool = False) ->
                 ]
                 replaced = TileLayer.tile_id.in_([row["tile_id"] for row in rows])
                 if rows:
-                    freeing.release(session, TileLayer, replaced, TileLayer.layer == layer)
+                    garbage.release(session, TileLayer, replaced, TileLayer.layer == layer)
                     session.connection().execute(insert(TileLayer), rows)
     return Receipt(tiles=len(names))
 

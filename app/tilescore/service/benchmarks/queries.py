@@ -10,10 +10,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, bindparam, select
 from sqlalchemy.orm import Session
 
+from tilescore.datasets.metadata import TileMetadata
 from tilescore.errors import UnknownMetric, listed, suggestion
-from tilescore.evaluate.metadata import TileMetadata
 from tilescore.problems import NotFound, UnknownTile
-from tilescore.results import MetricInfo
+from tilescore.schemas.report import MetricInfo
+from tilescore.schemas.views import BenchmarkView, LayerView, Page, TileView
 from tilescore.service import disclosure
 from tilescore.service.benchmarks.suites import suite_of as suite_of
 from tilescore.service.benchmarks.suites import why_unavailable
@@ -22,7 +23,6 @@ from tilescore.service.paging import Paging
 from tilescore.service.tables import Benchmark, Tile, TileLayer
 from tilescore.service.tokens.access import Caller
 from tilescore.service.uploads import Layers, Stored
-from tilescore.views import BenchmarkView, LayerView, Page, TileView
 
 _LABEL = re.compile(r"(?P<name>.*?)(@(?P<revision>[0-9]{1,9})|@draft(?P<draft>[0-9]{1,9}))?", re.S)
 

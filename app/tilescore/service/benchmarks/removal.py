@@ -11,7 +11,7 @@ from tilescore.service.aliases import queries as aliases
 from tilescore.service.benchmarks import queries
 from tilescore.service.context import Service
 from tilescore.service.runs import ending
-from tilescore.service.storage import freeing
+from tilescore.service.storage import garbage
 from tilescore.service.tables import Benchmark, Promotion, Run, Tile, TileLayer, now
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def delete_abandoned_drafts(service: Service) -> None:
 
 def _erase(session: Session, benchmark: Benchmark, *, keep_number: bool) -> None:
     own = Tile.benchmark_id == benchmark.id
-    freeing.release(session, TileLayer, TileLayer.tile_id.in_(select(Tile.id).where(own)))
+    garbage.release(session, TileLayer, TileLayer.tile_id.in_(select(Tile.id).where(own)))
     session.connection().execute(delete(Tile).where(own))
     log.info("Deleted a benchmark", extra={"benchmark": benchmark.label})
     if keep_number:

@@ -7,7 +7,8 @@ from typing import Annotated, BinaryIO
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from tilescore.evaluate.metadata import TileMetadata
+from tilescore.datasets.metadata import TileMetadata
+from tilescore.schemas.views import BenchmarkView, Page, Receipt, TileView
 from tilescore.service.benchmarks import drafts, queries, removal
 from tilescore.service.context import Service
 from tilescore.service.http.bodies import (
@@ -31,7 +32,6 @@ from tilescore.service.http.waits import MAX_WAIT_SECONDS, after_wait, wait_whil
 from tilescore.service.requests import NewBenchmark, Visibility
 from tilescore.service.tables import Benchmark
 from tilescore.service.uploads import NamedFile, Upload, stored_files, stored_raster
-from tilescore.views import BenchmarkView, Page, Receipt, TileView
 
 
 def _check_draft(request: Request) -> None:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import lru_cache
 
 from tilescore.errors import InvalidInput, InvalidMetric, UnknownMetric, listed
-from tilescore.scoring import registry
-from tilescore.scoring.protocol import Protocol
-from tilescore.scoring.suite import Suite, suite_for
+from tilescore.evaluation.suite import Suite, suite_for
+from tilescore.metrics import registry
+from tilescore.schemas.protocol import Protocol
 from tilescore.service import disclosure
 from tilescore.service.tables import Benchmark
 

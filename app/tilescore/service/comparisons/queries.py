@@ -6,8 +6,10 @@ from sqlalchemy.orm import Session
 
 from tilescore.errors import InvalidInput
 from tilescore.problems import Conflict, StillScoring
-from tilescore.scoring import statistics
-from tilescore.scoring.statistics import Estimate
+from tilescore.results import statistics
+from tilescore.results.statistics import Estimate
+from tilescore.schemas.verdicts import Comparison, MissingBaseline, NotComparable
+from tilescore.schemas.views import Page, SliceResult
 from tilescore.service import disclosure
 from tilescore.service.aliases import queries as aliases
 from tilescore.service.benchmarks import queries as benchmarks
@@ -16,8 +18,6 @@ from tilescore.service.context import Service
 from tilescore.service.paging import Paging
 from tilescore.service.tables import Run
 from tilescore.service.tokens.access import Caller
-from tilescore.verdicts import Comparison, MissingBaseline, NotComparable
-from tilescore.views import Page, SliceResult
 
 
 def baseline_of(session: Session, run: Run, name: str) -> Run | None:

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from tilescore.schemas.verdicts import Comparison
+from tilescore.schemas.views import Page, SliceResult
 from tilescore.service.comparisons import queries
 from tilescore.service.http.dependencies import Calling, Paged, Served, Slice
 from tilescore.service.runs.routes import OwnRun
-from tilescore.verdicts import Comparison
-from tilescore.views import Page, SliceResult
 
 router = APIRouter(prefix="/runs", tags=["Results"])
 

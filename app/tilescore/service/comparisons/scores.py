@@ -7,12 +7,12 @@ from pydantic_core import from_json, to_json
 from sqlalchemy import exists, select
 
 from tilescore.errors import listed
+from tilescore.metrics.version import differing, split_versions, versions_of
 from tilescore.problems import NotFound
-from tilescore.results import MetricSummary, Summary
-from tilescore.scoring import statistics
-from tilescore.scoring.statistics import Estimate, Frame, ScoredRun
-from tilescore.scoring.table import Key, ResultsTable
-from tilescore.scoring.version import differing, split_versions, versions_of
+from tilescore.results import statistics
+from tilescore.results.statistics import Estimate, Frame, ScoredRun
+from tilescore.results.table import Key, ResultsTable
+from tilescore.schemas.report import MetricSummary, Summary
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.benchmarks.suites import why_unavailable
 from tilescore.service.context import Service

@@ -7,10 +7,11 @@ from pydantic_core import to_json
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tilescore.evaluate.metadata import TileMetadata
+from tilescore.datasets.metadata import TileMetadata
 from tilescore.problems import Unavailable
 from tilescore.reporting import csv_lines
-from tilescore.results import TileResult
+from tilescore.schemas.report import TileResult
+from tilescore.schemas.views import Entry, Format, Leaderboard, PerModel
 from tilescore.service import disclosure
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
@@ -20,7 +21,6 @@ from tilescore.service.paging import Paging
 from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Prediction, Run, Tile
 from tilescore.service.tokens.access import Caller
-from tilescore.views import Entry, Format, Leaderboard, PerModel
 
 ROWS = 1000
 """Read, and written, at a time."""

@@ -6,13 +6,13 @@ from typing import Any
 from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
+from tilescore.schemas.views import Format
 from tilescore.service.exports import files
 from tilescore.service.http.bulkheads import Bulkhead
 from tilescore.service.http.dependencies import BenchmarkName, Calling, Served, Slice
 from tilescore.service.http.downloads import spooled
 from tilescore.service.leaderboards.routes import Metrics, PerModelQuery, Sort
 from tilescore.service.runs.routes import OwnRun
-from tilescore.views import Format
 
 router = APIRouter(tags=["Results"], default_response_class=StreamingResponse)
 

@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from starlette.concurrency import run_in_threadpool
 
+from tilescore.schemas.views import GateView, Page
 from tilescore.service.gates import verdicts
 from tilescore.service.http.bodies import checked_first
 from tilescore.service.http.dependencies import SUBMIT, Calling, Paged, Served
@@ -14,7 +15,6 @@ from tilescore.service.http.waits import Wait, after_wait, wait_while
 from tilescore.service.requests import GatePolicy
 from tilescore.service.runs import pending, queries
 from tilescore.service.runs.routes import OwnRun
-from tilescore.views import GateView, Page
 
 
 def _check_run(request: Request) -> None:

@@ -6,7 +6,9 @@ from hashlib import sha256
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from tilescore.scoring import statistics
+from tilescore.results import statistics
+from tilescore.schemas.verdicts import NotComparable, Policy, Verdict
+from tilescore.schemas.views import GateView, Page
 from tilescore.service import disclosure, upgrading
 from tilescore.service.comparisons import scores
 from tilescore.service.comparisons.queries import baseline_of, require_ended
@@ -17,8 +19,6 @@ from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Benchmark, Gate, Run, now
 from tilescore.service.tokens.access import Caller
 from tilescore.service.webhooks import events
-from tilescore.verdicts import NotComparable, Policy, Verdict
-from tilescore.views import GateView, Page
 
 log = logging.getLogger(__name__)
 

@@ -18,8 +18,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
+from tilescore.datasets.archives import is_archive
 from tilescore.errors import InvalidInput
-from tilescore.evaluate.archives import is_archive
 from tilescore.service.context import Service
 from tilescore.service.http.bulkheads import Bulkhead
 from tilescore.service.http.receiving import MemoryBudget

@@ -8,11 +8,11 @@ from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 from starlette.concurrency import run_in_threadpool
 
+from tilescore.schemas.verdicts import parse_slice
+from tilescore.schemas.views import Scope
 from tilescore.service.context import Service
 from tilescore.service.paging import CURSOR_PATTERN, Paging
 from tilescore.service.tokens.access import Caller
-from tilescore.verdicts import parse_slice
-from tilescore.views import Scope
 
 MAX_INTEGER = 2**31 - 1
 MAX_PAGE = 10_000

@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter
 from sqlalchemy import select
 
-from tilescore.results import Result
+from tilescore.schemas.report import Result
 from tilescore.service.http.dependencies import Served
 from tilescore.service.tables import Token
 

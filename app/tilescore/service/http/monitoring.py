@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 
-from tilescore.service import presence
+from tilescore.service import heartbeats
 from tilescore.service.context import Service
 from tilescore.service.database import CLOCK
 from tilescore.service.http.dependencies import READ
@@ -51,7 +51,7 @@ class _Deployment(Collector):
             wait = session.scalar(claims.READY.with_only_columns(CLOCK - func.min(Turn.since)))
             unended = select(Run.status, func.count()).join(Turn).group_by(Run.status)
             runs = dict(session.execute(unended).all())
-            workers = session.scalars(presence.alive("worker")).all()
+            workers = session.scalars(heartbeats.alive("worker")).all()
             unfreed = session.scalar(select(func.count()).where(Discard.state != "erased"))
         yield _gauge("jobs_waiting", "Jobs that no worker holds.", pending - claimed)
         yield _gauge("jobs_claimed", "Jobs that a worker holds.", claimed)

@@ -6,7 +6,7 @@ import sys
 from threading import Event, Thread
 from typing import NoReturn
 
-from tilescore.service import presence
+from tilescore.service import heartbeats
 from tilescore.service.context import Service
 from tilescore.service.jobs.work import make_way, work_until
 from tilescore.service.logs import start_logging
@@ -30,7 +30,7 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     Thread(target=listen, name="hints", daemon=True).start()
     hinted.set()
-    with presence.announced(service, "worker") as tally:
+    with heartbeats.announced(service, "worker") as tally:
         while not stopping.is_set():
             if hinted.wait(0.1):
                 hinted.clear()

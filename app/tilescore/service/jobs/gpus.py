@@ -26,7 +26,7 @@ def take(index: int) -> None:
 
 
 def _find(choice: str) -> list[str]:
-    from tilescore.scoring.devices import CPU, choose
+    from tilescore.backends.devices import CPU, choose
 
     if choose(choice) is CPU:
         return []

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from tilescore.results import Summary
-from tilescore.scoring.table import ResultsTable
+from tilescore.results.table import ResultsTable
+from tilescore.schemas.report import Summary
 from tilescore.service.context import Service
 from tilescore.service.database import CLOCK
 from tilescore.service.jobs import claims

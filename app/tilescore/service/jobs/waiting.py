@@ -5,11 +5,11 @@ from collections.abc import Collection
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tilescore.service import presence
+from tilescore.schemas.views import Waiting
+from tilescore.service import heartbeats
 from tilescore.service.context import Service
 from tilescore.service.jobs import claims
 from tilescore.service.tables import Job, Turn
-from tilescore.views import Waiting
 
 NO_STORAGE = "its rasters could not be read from storage"
 
@@ -29,7 +29,7 @@ def explain(service: Service, session: Session, run_ids: Collection[str]) -> dic
     """The reason for each of those runs, all with jobs, unless a worker is busy with it."""
     if not run_ids:
         return {}
-    if not presence.count(session, "worker"):
+    if not heartbeats.count(session, "worker"):
         return dict.fromkeys(run_ids, _NO_WORKER)
     claimed = select(Job.run_id, Job.failure).where(Job.claim.is_not(None)).distinct()
     held = session.execute(claimed).all()

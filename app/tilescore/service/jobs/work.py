@@ -11,20 +11,20 @@ from contextlib import contextmanager
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from threadpoolctl import threadpool_limits
 
-from tilescore.evaluate.fitting import align_scene, with_alignment
-from tilescore.evaluate.tiles import score_tiles
+from tilescore.backends.devices import choose
+from tilescore.evaluation.fitting import align_scene, with_alignment
+from tilescore.evaluation.suite import suite_for
+from tilescore.evaluation.tiles import score_tiles
+from tilescore.metrics.version import scoring_version, split_versions, versions_of
 from tilescore.problems import NotFound
-from tilescore.scoring.devices import choose
-from tilescore.scoring.suite import suite_for
-from tilescore.scoring.table import ResultsTable
-from tilescore.scoring.version import scoring_version, split_versions, versions_of
+from tilescore.results.table import ResultsTable
 from tilescore.service import logs
 from tilescore.service.comparisons import scores
 from tilescore.service.context import Service
+from tilescore.service.heartbeats import Tally
 from tilescore.service.jobs import claims
 from tilescore.service.jobs.claims import Claim
 from tilescore.service.jobs.waiting import NO_STORAGE
-from tilescore.service.presence import Tally
 from tilescore.service.repeat import repeating
 from tilescore.service.runs import files, queries, recording, scenes, stored_results
 from tilescore.service.runs.restarting import restart_if_outdated

@@ -10,10 +10,11 @@ from sqlalchemy.orm import Session
 
 from tilescore.errors import suggestion
 from tilescore.problems import NotFound
-from tilescore.results import Summary
-from tilescore.scoring import statistics
-from tilescore.scoring.statistics import Estimate
-from tilescore.scoring.statistics.frame import LEAST_HIDDEN_TILES
+from tilescore.results import statistics
+from tilescore.results.statistics import Estimate
+from tilescore.results.statistics.frame import LEAST_HIDDEN_TILES
+from tilescore.schemas.report import Summary
+from tilescore.schemas.views import Entry, Leaderboard, PerModel
 from tilescore.service import disclosure
 from tilescore.service.aliases import queries as aliases
 from tilescore.service.benchmarks import queries as benchmarks
@@ -24,7 +25,6 @@ from tilescore.service.paging import Key, Paging
 from tilescore.service.runs.queries import BY_SUBMISSION
 from tilescore.service.tables import Benchmark, Run
 from tilescore.service.tokens.access import Caller
-from tilescore.views import Entry, Leaderboard, PerModel
 
 
 @dataclass(slots=True)

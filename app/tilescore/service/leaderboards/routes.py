@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from tilescore.schemas.views import Leaderboard, PerModel
 from tilescore.service.http.dependencies import BenchmarkName, Calling, Paged, Served, Slice
 from tilescore.service.leaderboards import ranking
-from tilescore.views import Leaderboard, PerModel
 
 router = APIRouter(tags=["Results"])
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
+from tilescore.datasets.layout import REFERENCE_LAYERS, tile_layers
+from tilescore.decoding.grids import Grids
+from tilescore.decoding.layers import with_single_bands
 from tilescore.errors import MissingLayer
-from tilescore.evaluate.grids import Grids
-from tilescore.evaluate.layers import with_single_bands
-from tilescore.evaluate.layout import REFERENCE_LAYERS, tile_layers
-from tilescore.evaluate.tiles import check_tile
+from tilescore.evaluation.tiles import check_tile
+from tilescore.metrics.checks import check_shapes
 from tilescore.rasters import Header
-from tilescore.scoring.checks import check_shapes
 from tilescore.service import disclosure
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.benchmarks.queries import StoredTile

@@ -3,13 +3,14 @@
 import hashlib
 from pathlib import Path
 
+from tilescore.datasets.files import blame
+from tilescore.datasets.names import cut_id, source_of
+from tilescore.datasets.scenes import cut_prediction
 from tilescore.errors import InvalidInput, listed
-from tilescore.evaluate.files import blame
-from tilescore.evaluate.names import cut_id, source_of
-from tilescore.evaluate.scenes import cut_prediction
 from tilescore.problems import Conflict, NotFound
 from tilescore.rasters import SceneFile
 from tilescore.rasters.scenes import SceneFiles
+from tilescore.schemas.views import Receipt
 from tilescore.service import disclosure
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
@@ -17,7 +18,6 @@ from tilescore.service.runs import checks, predictions, queries
 from tilescore.service.tables import Run, SceneUpload, Tile
 from tilescore.service.tokens.access import Caller
 from tilescore.service.uploads import stored_layers
-from tilescore.views import Receipt
 
 _MISFIT = (
     "The scene cannot be read, or does not fit its hidden reference. Give it the grid of the "

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilescore.errors import InvalidInput, TooLarge, listed
-from tilescore.scoring.encoding import Encoding, overridden
+from tilescore.schemas.encoding import Encoding, overridden
 from tilescore.service.benchmarks.queries import suite_of
 from tilescore.service.tables import Benchmark, Run
 

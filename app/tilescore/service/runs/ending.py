@@ -13,7 +13,7 @@ from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.jobs import claims
 from tilescore.service.runs import queries, stored_results
-from tilescore.service.storage import freeing
+from tilescore.service.storage import garbage
 from tilescore.service.tables import Job, Prediction, PredictionLayer, Run, Turn, now
 from tilescore.service.webhooks import events
 
@@ -60,7 +60,7 @@ def delete_run(service: Service, run_id: str) -> None:
 def erase(session: Session, run_id: str) -> None:
     """Delete a run that the caller has locked."""
     claims.leave(session, run_id)
-    freeing.release(session, PredictionLayer, PredictionLayer.run_id == run_id)
+    garbage.release(session, PredictionLayer, PredictionLayer.run_id == run_id)
     session.connection().execute(delete(Run).where(Run.id == run_id))
     log.info("Deleted a run", extra={"run": run_id})
 
@@ -69,7 +69,7 @@ def _end(session: Session, run: Run, status: Literal["cancelled", "expired"]) ->
     claims.leave(session, run.id)
     unscored = (Prediction.run_id == run.id) & Prediction.record.is_(None)
     theirs = PredictionLayer.tile_id.in_(select(Prediction.tile_id).where(unscored))
-    freeing.release(session, PredictionLayer, PredictionLayer.run_id == run.id, theirs)
+    garbage.release(session, PredictionLayer, PredictionLayer.run_id == run.id, theirs)
     session.execute(delete(Prediction).where(unscored))
     stored_results.drop_batches(session, run)
     run.status = status

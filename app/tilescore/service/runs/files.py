@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
-from tilescore.evaluate.files import TileFiles
-from tilescore.evaluate.layout import tile_layers
+from tilescore.datasets.files import TileFiles
+from tilescore.datasets.layout import tile_layers
 from tilescore.service.benchmarks.queries import load_tiles, suite_of
 from tilescore.service.context import Service
 from tilescore.service.database import chunks

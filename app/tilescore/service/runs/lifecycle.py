@@ -10,8 +10,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilescore.errors import InvalidInput, listed
+from tilescore.metrics.version import versions_of
 from tilescore.problems import Conflict, MissingTiles
-from tilescore.scoring.version import versions_of
 from tilescore.service import logs
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service

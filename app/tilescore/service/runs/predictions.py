@@ -7,9 +7,10 @@ from math import prod
 from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.orm import Session
 
+from tilescore.datasets.names import pair
 from tilescore.errors import InvalidLayout, listed
-from tilescore.evaluate.names import pair
 from tilescore.problems import Conflict
+from tilescore.schemas.views import Receipt
 from tilescore.service import disclosure
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.benchmarks.queries import StoredTile
@@ -18,7 +19,7 @@ from tilescore.service.database import chunks
 from tilescore.service.jobs import claims
 from tilescore.service.runs import queries, scenes
 from tilescore.service.runs.checks import allowed_layers, is_whole
-from tilescore.service.storage import freeing
+from tilescore.service.storage import garbage
 from tilescore.service.tables import (
     Benchmark,
     Job,
@@ -31,7 +32,6 @@ from tilescore.service.tables import (
 )
 from tilescore.service.tokens.access import Caller
 from tilescore.service.uploads import Layers, digests_of
-from tilescore.views import Receipt
 
 _STATES = select(Prediction.tile_id, Prediction.state).where(
     Prediction.run_id == bindparam("run"), Prediction.tile_id.in_(bindparam("tiles"))
@@ -101,7 +101,7 @@ def accept(
     """Record the layers, and add a job for each tile that can now be scored."""
     require_allowed(run, {layer for layers in tiles.values() for layer in layers})
     withheld = disclosure.is_withheld(caller, run.benchmark)
-    freeing.retain(session, service.store, digests_of(tiles))
+    garbage.retain(session, service.store, digests_of(tiles))
     for names in chunks(tiles):
         targets = benchmarks.named_tiles(session, run.benchmark, names)
         if withheld and not cut:
@@ -123,7 +123,7 @@ def accept(
                     delete(table).where(table.run_id == run.id, table.tile_id.in_(again))
                 )
             old = PredictionLayer.run_id == run.id, PredictionLayer.tile_id.in_(again)
-            freeing.release(session, PredictionLayer, *old)
+            garbage.release(session, PredictionLayer, *old)
         whole = {tile.id for tile, layers in changes if is_whole(caller, run, tile, layers)}
         _insert(session, run, changes, whole)
 

@@ -9,10 +9,11 @@ from sqlalchemy import Select, bindparam, exists, func, select
 from sqlalchemy.orm import Session
 
 from tilescore.errors import InvalidInput
+from tilescore.evaluation.suite import Suite
+from tilescore.metrics.version import split_versions
 from tilescore.problems import Forbidden, NotFound, NotScored
-from tilescore.results import Summary, TileResult
-from tilescore.scoring.suite import Suite
-from tilescore.scoring.version import split_versions
+from tilescore.schemas.report import Summary, TileResult
+from tilescore.schemas.views import MissingTile, Page, Progress, RunStatus, RunView
 from tilescore.service import disclosure, logs
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
@@ -21,7 +22,6 @@ from tilescore.service.paging import Paging
 from tilescore.service.tables import Benchmark, Prediction, PredictionLayer, Run, Tile
 from tilescore.service.tokens.access import Caller
 from tilescore.service.uploads import Layers, Stored
-from tilescore.views import MissingTile, Page, Progress, RunStatus, RunView
 
 OF_TILE = Prediction.tile_id == Tile.id
 """Joins predictions to their tiles."""

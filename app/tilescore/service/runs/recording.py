@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from sqlalchemy import bindparam, update
 from sqlalchemy.orm import Session
 
-from tilescore.results import Breakdown, Summary
-from tilescore.scoring.table import ResultsTable
+from tilescore.results.table import ResultsTable
+from tilescore.schemas.report import Breakdown, Summary
 from tilescore.service.benchmarks.queries import suite_of
 from tilescore.service.jobs import claims
 from tilescore.service.runs import stored_results

@@ -8,8 +8,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from tilescore.errors import InvalidInput
+from tilescore.metrics.version import versions_of
 from tilescore.problems import Conflict, NotFound
-from tilescore.scoring.version import versions_of
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.runs import encodings, lifecycle, predictions, queries, quotas

@@ -6,7 +6,7 @@ from math import prod
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from tilescore.scoring.version import versions_of
+from tilescore.metrics.version import versions_of
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.database import chunks
 from tilescore.service.jobs import claims

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Path, Query, Request
 from starlette.concurrency import run_in_threadpool
 
-from tilescore.evaluate.assignments import parse_encoding
-from tilescore.results import TileResult
+from tilescore.datasets.assignments import parse_encoding
+from tilescore.schemas.report import TileResult
+from tilescore.schemas.views import MissingTile, Page, RunStatus, RunView
 from tilescore.service import disclosure
 from tilescore.service.context import Service
 from tilescore.service.http.dependencies import (
@@ -24,7 +25,6 @@ from tilescore.service.requests import Label, NewRun
 from tilescore.service.runs import ending, lifecycle, pending, queries, rescoring
 from tilescore.service.tables import Run
 from tilescore.service.tokens.access import Caller
-from tilescore.views import MissingTile, Page, RunStatus, RunView
 
 submitting = APIRouter(tags=["Submitting"], dependencies=[SUBMIT])
 reading = APIRouter(prefix="/runs", tags=["Results"])

@@ -13,9 +13,9 @@ from pydantic import BaseModel
 from sqlalchemy import Engine, bindparam, delete, func, select, update
 from sqlalchemy.orm import Session
 
-from tilescore.evaluate.files import SceneAlignment
-from tilescore.evaluate.metadata import TileMetadata
-from tilescore.evaluate.tiles import waits_for_scene
+from tilescore.datasets.files import SceneAlignment
+from tilescore.datasets.metadata import TileMetadata
+from tilescore.evaluation.tiles import waits_for_scene
 from tilescore.service.benchmarks.queries import StoredTile, suite_of
 from tilescore.service.database import chunks
 from tilescore.service.jobs import claims

@@ -8,12 +8,12 @@ from threading import Lock
 from weakref import WeakValueDictionary
 
 from tilescore.errors import TilescoreError
+from tilescore.schemas.views import Receipt
 from tilescore.service import logs
 from tilescore.service.context import Service
 from tilescore.service.runs import predictions
 from tilescore.service.tokens.access import Caller
 from tilescore.service.uploads import Layers
-from tilescore.views import Receipt
 
 
 @dataclass(eq=False)

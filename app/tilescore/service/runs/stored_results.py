@@ -6,8 +6,8 @@ from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.orm import Session
 
 from tilescore.problems import NotFound
-from tilescore.scoring import arrow
-from tilescore.scoring.table import Key, ResultsTable, Rows
+from tilescore.results import arrow
+from tilescore.results.table import Key, ResultsTable, Rows
 from tilescore.service.database import Database
 from tilescore.service.tables import Prediction, ResultBatch, Run, RunResult, Tile
 

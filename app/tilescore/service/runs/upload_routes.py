@@ -9,6 +9,7 @@ from typing import Annotated, BinaryIO
 from fastapi import APIRouter, Depends, Path, Request
 from starlette.concurrency import run_in_threadpool
 
+from tilescore.schemas.views import Receipt, RunView
 from tilescore.service.context import Service
 from tilescore.service.database import Database
 from tilescore.service.http.bodies import (
@@ -40,7 +41,6 @@ from tilescore.service.runs.routes import (
 from tilescore.service.tables import Benchmark
 from tilescore.service.tokens.access import Caller
 from tilescore.service.uploads import Layers, NamedFile, stored_archive, stored_files, stored_raster
-from tilescore.views import Receipt, RunView
 
 router = APIRouter(tags=["Submitting"], dependencies=[SUBMIT, ROOM])
 

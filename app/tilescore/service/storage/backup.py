@@ -11,7 +11,7 @@ from sqlalchemy import Table, func, insert, select, union
 
 from tilescore.errors import InvalidInput
 from tilescore.problems import ServiceError
-from tilescore.service import presence
+from tilescore.service import heartbeats
 from tilescore.service.context import DATABASE_FILE, RASTER_FOLDER, Service
 from tilescore.service.database import Database, chunks
 from tilescore.service.storage.folder import FolderStore, sync_folder
@@ -35,7 +35,7 @@ def back_up(service: Service, folder: Path) -> int:
     service.database.check_release(exactly=True)
     service.store.attach()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder) as scratch, presence.announced(service, "backup"):
+    with TemporaryDirectory(dir=folder) as scratch, heartbeats.announced(service, "backup"):
         with _migrated(partial := Path(scratch) / DATABASE_FILE) as copy:
             _copy_rows(service.database, copy)
             count = _copy_rasters(copy, service.store, _store_for(copy, folder))

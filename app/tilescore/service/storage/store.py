@@ -3,12 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
-from pathlib import Path
 from typing import Protocol, TypeVar
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
-
-from tilescore.errors import InvalidInput
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -84,24 +79,6 @@ def verified(digest: str, blob: bytes) -> bytes:
     if digest_of(blob) != digest:
         raise DamagedRaster(f"The raster {digest} is damaged: its bytes no longer have that hash.")
     return blob
-
-
-def open_store(url: str) -> Backend:
-    """The store at a folder's path, a `file://` URL or an `s3://` URL."""
-    from tilescore.service.storage.folder import FolderStore
-
-    if "://" not in url:
-        return FolderStore(Path(url))
-    if (parts := urlsplit(url)).scheme == "file" and parts.netloc in ("", "localhost"):
-        return FolderStore(Path(url2pathname(parts.path)))
-    if parts.scheme == "s3" and parts.netloc and "@" not in parts.netloc and not parts.query:
-        from tilescore.service.storage.s3 import BucketStore
-
-        return BucketStore(parts.netloc, parts.path.strip("/"))
-    raise InvalidInput(
-        "TILESCORE_STORAGE_URL must be a folder's path, a file:/// URL or s3://BUCKET/PREFIX. "
-        "An S3 endpoint and its keys go in the AWS_ variables."
-    )
 
 
 def together(call: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -4,8 +4,8 @@ from datetime import datetime
 
 from sqlalchemy.orm import Mapped, mapped_column
 
+from tilescore.schemas.views import Scope
 from tilescore.service.tables.base import Base, now
-from tilescore.views import Scope
 
 
 class Token(Base):

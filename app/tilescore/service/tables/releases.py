@@ -9,8 +9,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column
 
+from tilescore.schemas.views import DeliveryState, Event
 from tilescore.service.tables.base import Base, now
-from tilescore.views import DeliveryState, Event
 
 
 class Gate(Base):

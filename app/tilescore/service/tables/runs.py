@@ -10,9 +10,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from tilescore.schemas.views import RunStatus
 from tilescore.service.tables.base import Base, Layer, now
 from tilescore.service.tables.benchmarks import Benchmark
-from tilescore.views import RunStatus
 
 PredictionState = Literal["incomplete", "queued", "scored", "failed"]
 

@@ -9,12 +9,12 @@ from sqlalchemy.orm import Session
 
 from tilescore.local import read_secret, save_secret
 from tilescore.problems import Forbidden, NotFound, Unauthorized
+from tilescore.schemas.views import CreatedToken, Page, Scope, TokenView
 from tilescore.service.context import Service
 from tilescore.service.database import lock_table
 from tilescore.service.paging import Paging
 from tilescore.service.requests import NewToken
 from tilescore.service.tables import Token, now
-from tilescore.views import CreatedToken, Page, Scope, TokenView
 
 FROM_ENVIRONMENT = "TILESCORE_ADMIN_TOKEN"
 """The name of the token that the variable of that name sets."""

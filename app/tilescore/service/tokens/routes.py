@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path
 
+from tilescore.schemas.views import CreatedToken, Page, TokenView
 from tilescore.service.http.dependencies import ADMIN, MAX_INTEGER, Paged, Served
 from tilescore.service.requests import NewToken
 from tilescore.service.tokens import access
-from tilescore.views import CreatedToken, Page, TokenView
 
 router = APIRouter(prefix="/tokens", tags=["Tokens"], dependencies=[ADMIN])
 

@@ -7,11 +7,11 @@ from pydantic_core import to_json
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from tilescore.results import Summary
+from tilescore.schemas.report import Summary
+from tilescore.schemas.views import Event, GateView
 from tilescore.service import disclosure
 from tilescore.service.tables import Delivery, Run, Webhook, now
 from tilescore.service.tokens.access import ANYONE
-from tilescore.views import Event, GateView
 
 
 def run_finished(session: Session, run: Run, summary: Summary | None = None) -> None:

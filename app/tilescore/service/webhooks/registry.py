@@ -9,11 +9,11 @@ from sqlalchemy.orm import Session
 
 from tilescore.errors import InvalidInput
 from tilescore.problems import NotFound
+from tilescore.schemas.views import CreatedWebhook, DeliveryView, Page, WebhookView
 from tilescore.service.context import Service
 from tilescore.service.paging import Paging
 from tilescore.service.requests import NewWebhook
 from tilescore.service.tables import Delivery, Webhook
-from tilescore.views import CreatedWebhook, DeliveryView, Page, WebhookView
 
 SECRET_PREFIX = "whsec_"
 

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path
 
+from tilescore.schemas.views import CreatedWebhook, DeliveryView, Page, WebhookView
 from tilescore.service.http.dependencies import ADMIN, MAX_INTEGER, Paged, Served
 from tilescore.service.requests import NewWebhook
 from tilescore.service.webhooks import registry
-from tilescore.views import CreatedWebhook, DeliveryView, Page, WebhookView
 
 router = APIRouter(prefix="/webhooks", tags=["Webhooks"], dependencies=[ADMIN])
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from fastapi import Request, Response
 from sqlalchemy import select
 
+from tilescore.schemas.views import RunStatus
 from tilescore.service import disclosure
 from tilescore.service.aliases import queries as aliases
 from tilescore.service.benchmarks import queries as benchmarks
@@ -14,7 +15,6 @@ from tilescore.service.leaderboards import ranking
 from tilescore.service.paging import Paging
 from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Run
-from tilescore.views import RunStatus
 from tilescore.web import stored
 from tilescore.web.pages.responses import Names, Start, Tags, page, page_router
 from tilescore.web.views import wording

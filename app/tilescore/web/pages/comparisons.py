@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
+from tilescore.schemas.verdicts import TileChange
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons.queries import compare
 from tilescore.service.context import Service
@@ -15,7 +16,6 @@ from tilescore.service.runs import queries
 from tilescore.service.runs.routes import OwnRun
 from tilescore.service.tables import Run
 from tilescore.service.tokens.access import Caller
-from tilescore.verdicts import TileChange
 from tilescore.web import drawing_threads, stored
 from tilescore.web.pages.links import PICTURE_SIZE, Links
 from tilescore.web.pages.responses import HEADERS, Start, Tags, page, page_router, url

@@ -10,8 +10,8 @@ from fastapi.routing import APIRoute
 from starlette.datastructures import QueryParams
 
 from tilescore.problems import Problem
+from tilescore.schemas.verdicts import parse_slice
 from tilescore.service.http import errors
-from tilescore.verdicts import parse_slice
 from tilescore.web import rendering, warming
 
 HEADERS = {

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from fastapi import Request, Response
 
-from tilescore.scoring.statistics import interval
+from tilescore.results.statistics import interval
 from tilescore.service.aliases import queries as aliases
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons import queries as comparisons

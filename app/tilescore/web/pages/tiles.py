@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 from fastapi import Request, Response
 
 from tilescore.errors import InvalidInput
-from tilescore.scoring.maps import mapped_metrics
+from tilescore.evaluation.maps import mapped_metrics
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons import scores as packed
 from tilescore.service.http.dependencies import Calling, Served, TileId

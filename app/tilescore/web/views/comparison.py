@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilescore.results import MetricInfo
-from tilescore.scoring.maps import TileMaps
-from tilescore.verdicts import Interval, MetricChange
+from tilescore.evaluation.maps import TileMaps
+from tilescore.schemas.report import MetricInfo
+from tilescore.schemas.verdicts import Interval, MetricChange
 from tilescore.web.views.drawing import Drawing
 from tilescore.web.views.numbers import decimals_for, round_up
 from tilescore.web.views.scores import Scores

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
+from tilescore.backends.arrays import Array
+from tilescore.batches.labels import NO_CLASS
+from tilescore.batches.validity import SIDES
 from tilescore.errors import InvalidInput
+from tilescore.evaluation.maps import Map, TileMaps
 from tilescore.rasters import pictures
 from tilescore.rasters.pictures import LEVELS, Colours, Scale
-from tilescore.scoring.arrays import Array
-from tilescore.scoring.decoding import SIDES
-from tilescore.scoring.labels import NO_CLASS
-from tilescore.scoring.maps import Map, TileMaps
 from tilescore.web.views.numbers import round_outwards, round_up, short
 
 RAMPS = {"height": "batlow", "depth": "batlow", "photo": "grayC", "signed": "vik"}

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilescore.results import MetricInfo
-from tilescore.views import Entry
+from tilescore.schemas.report import MetricInfo
+from tilescore.schemas.views import Entry
 from tilescore.web.views.numbers import decimals_for
 from tilescore.web.views.tile import Chart
 from tilescore.web.views.whiskers import Axis

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from tilescore.results import MetricInfo
+from tilescore.schemas.report import MetricInfo
 
 NOTHING = "–"
 

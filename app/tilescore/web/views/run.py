@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilescore.backends.arrays import Array
 from tilescore.rasters.pictures import Scale, hex_of
-from tilescore.results import MetricInfo, MetricSummary
-from tilescore.scoring.arrays import Array
-from tilescore.scoring.statistics import Estimate, interval
-from tilescore.verdicts import Interval
+from tilescore.results.statistics import Estimate, interval
+from tilescore.schemas.report import MetricInfo, MetricSummary
+from tilescore.schemas.verdicts import Interval
 from tilescore.web.views.drawing import BAD_IS_BRIGHT, Bar
 from tilescore.web.views.numbers import decimals_for, round_outwards
 from tilescore.web.views.scores import Scores, leading

@@ -8,13 +8,13 @@ from itertools import islice
 
 import numpy as np
 
-from tilescore.evaluate.metadata import TileMetadata
-from tilescore.results import MetricInfo
-from tilescore.scoring.arrays import Array
-from tilescore.scoring.statistics import Frame
-from tilescore.scoring.statistics.estimates import tile_badness
-from tilescore.scoring.statistics.frame import TableRows
-from tilescore.scoring.table import Key
+from tilescore.backends.arrays import Array
+from tilescore.datasets.metadata import TileMetadata
+from tilescore.results.statistics import Frame
+from tilescore.results.statistics.estimates import tile_badness
+from tilescore.results.statistics.frame import TableRows
+from tilescore.results.table import Key
+from tilescore.schemas.report import MetricInfo
 
 
 class Tiles:

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tilescore.batches.validity import SIDES
+from tilescore.errors import Undefined
+from tilescore.evaluation.maps import NoMap, TileMaps, mapped_metrics
 from tilescore.rasters import pictures
 from tilescore.rasters.pictures import Scale
-from tilescore.scoring.decoding import SIDES
-from tilescore.scoring.maps import NoMap, TileMaps, mapped_metrics
-from tilescore.scoring.metric import Undefined
 from tilescore.web.views.drawing import Bar, Drawing, step_for
 from tilescore.web.views.numbers import number, short
 

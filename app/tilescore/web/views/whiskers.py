@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tilescore.verdicts import Interval
+from tilescore.schemas.verdicts import Interval
 
 
 @dataclass(frozen=True)

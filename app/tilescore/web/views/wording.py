@@ -4,9 +4,9 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tilescore.results import TileResult
-from tilescore.scoring.protocol import Protocol
-from tilescore.scoring.version import scoring_version
+from tilescore.metrics.version import scoring_version
+from tilescore.schemas.protocol import Protocol
+from tilescore.schemas.report import TileResult
 from tilescore.web.views.numbers import number, percent, short, with_unit
 
 Facts = list[tuple[str, str]]

@@ -1,0 +1,1 @@
+"""The kernel and its drivers: Numba loops, CUDA, and whole arrays."""

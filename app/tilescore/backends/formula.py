@@ -1,0 +1,31 @@
+"""What a driver needs to know of a kernel: its functions, and the types of their numbers."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, get_args
+
+PixelFunction: TypeAlias = Callable[..., tuple[Any, ...]]
+
+
+class Formula:
+    """A pixel function. Return annotations give the types, unless `outputs` or `row_types` do.
+
+    A separable window takes two functions: `columns` sums down each column, `reach` columns
+    further than the shape, and `pixel` gets those `Rows` after its row and column. With `edge`, a
+    `numpy.pad` mode, `columns` covers only the shape, and its rows are padded on both sides.
+    """
+
+    def __init__(
+        self,
+        pixel: PixelFunction,
+        columns: PixelFunction | None = None,
+        reach: int = 0,
+        edge: str | None = None,
+        outputs: tuple[type, ...] = (),
+        row_types: tuple[type, ...] = (),
+    ) -> None:
+        self.pixel, self.columns = pixel, columns
+        self.reach, self.edge = reach, edge
+        self.outputs = outputs or get_args(pixel.__annotations__["return"])
+        self.row_types = row_types or (
+            get_args(columns.__annotations__["return"]) if columns else ()
+        )

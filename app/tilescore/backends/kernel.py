@@ -1,0 +1,153 @@
+"""Per-pixel formulas, declared once and apart from the drivers that run them.
+
+A kernel is a plain function of (row, column, arguments) that returns numbers of one type. Calling
+it on a batch gives a `Pass`, which either sums those numbers per tile or writes them out as maps.
+The function sees one band of one tile:
+
+| passed to the kernel              | the function gets |
+|-----------------------------------|-------------------|
+| [tiles, bands, rows, columns]     | that band         |
+| [tiles, n]                        | that tile's row   |
+| [tiles]                           | that tile's value |
+| a NumPy scalar                    | itself            |
+
+A leading axis of length one serves all tiles or bands. Holes are NaN, so any stencil or window that
+touches one yields NaN, and a pixel is summed only where its first number is not NaN.
+
+Functions look down and right of (row, column), never up or left, and nothing checks their bounds:
+pad the input or shrink the shape. To be vectorised they use float32 constants, and conditional
+expressions in place of branches, `min` and `max`. The plain functions that they call are compiled
+into them.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilescore.backends.arrays import Array, namespace
+from tilescore.backends.formula import Formula
+
+f32 = np.float32
+f64 = np.float64
+i32 = np.int32
+u8 = np.uint8
+u32 = np.uint32
+
+Number: TypeAlias = Any
+"""A scalar inside a kernel. Numba infers its type."""
+
+Rows: TypeAlias = tuple[Array, ...]
+"""What a kernel's `columns` function returned along the current row, one array per number."""
+
+NAN, ZERO, HALF, ONE, TWO = f32(np.nan), f32(0), f32(0.5), f32(1), f32(2)
+_INFINITY, _LN_2, _ROOT_HALF = f32(np.inf), f32(np.log(2)), f32(0.5**0.5).view(i32)
+
+
+def clip(value: Number, low: Number, high: Number) -> Number:
+    """`value` held within bounds. A hole stays a hole."""
+    value = low if value < low else value
+    return high if value > high else value
+
+
+def floor(value: Number) -> Number:
+    """`numpy.floor`, which CUDA kernels lack. A hole stays a hole."""
+    small = abs(value) < 2.0**52
+    whole = f64(np.int64(value if small else 0.0))
+    return (whole - 1 if whole > value else whole) if small else f64(value)
+
+
+def log(value: Number) -> Number:
+    """The natural logarithm of a float32, in a form that vectorises. A hole stays a hole."""
+    bits = f32(value).view(i32)
+    exponent = i32(bits - _ROOT_HALF) >> 23
+    mantissa = i32(bits - (exponent << 23)).view(f32)
+    # ln m = 2 artanh t, whose series is short for m from √½ to √2.
+    t = (mantissa - ONE) / (mantissa + ONE)
+    tt = t * t
+    series = TWO + tt * (f32(2 / 3) + tt * (f32(2 / 5) + tt * (f32(2 / 7) + tt * f32(2 / 9))))
+    ordinary = (value > f32(2e-38)) & (value < f32(3e38))
+    return f32(i32(exponent)) * _LN_2 + t * series if ordinary else (value - ONE) * _INFINITY
+
+
+def where_valid(value: Number, other: Number) -> Number:
+    """`value`, or a hole where `other` is one."""
+    return value if other == other else NAN
+
+
+class Kernel(Formula):
+    """A formula that runs on whichever device holds its arguments."""
+
+    @cached_property
+    def _runners(self) -> dict[Any, Any]:
+        return {}
+
+    def runner(self, arguments: tuple[Any, ...]) -> Any:
+        """The driver for the device that holds the first argument, which is a batch."""
+        if (xp := namespace(arguments[0])) not in self._runners:
+            # Imported late, so that a process that only checks protocols never loads Numba.
+            if xp is np:
+                from tilescore.backends import cpu
+
+                self._runners[xp] = cpu.Runner(self)
+            else:
+                from tilescore.backends import cuda
+
+                self._runners[xp] = cuda.Runner(self, xp)
+        return self._runners[xp]
+
+    def __call__(self, shape: tuple[int, ...], *arguments: Array | np.generic) -> "Pass":
+        """Bind the kernel to every position of `shape`: tiles, bands, rows, columns."""
+        return Pass(self, shape, arguments)
+
+
+@dataclass
+class Pass:
+    """A kernel over a batch, run when its sums or maps are first read."""
+
+    kernel: Kernel
+    shape: tuple[int, ...]
+    arguments: tuple[Any, ...]
+    _by_band: Array | None = None
+    _summed: Array | None = None
+
+    @property
+    def by_band(self) -> Array:
+        """[outputs + 1, tiles, bands]: each output's sum, then the count of pixels."""
+        # Not `cached_property`, which before Python 3.12 makes all threads share one lock.
+        if self._by_band is None:
+            self._by_band = self.kernel.runner(self.arguments).sum(self.shape, self.arguments)
+        return self._by_band
+
+    @property
+    def _totals(self) -> Array:
+        if self._summed is None:
+            self._summed = self.by_band.sum(axis=2) if self.shape[1] > 1 else self.by_band[:, :, 0]
+        return self._summed
+
+    @property
+    def count(self) -> Array:
+        """The pixels summed in each tile."""
+        return self._totals[-1]  # type: ignore[no-any-return]
+
+    @property
+    def sums(self) -> Array:
+        """[outputs, tiles], in float64."""
+        return self._totals[:-1]
+
+    @property
+    def means(self) -> Array:
+        """[outputs, tiles]; NaN for a tile where no pixel counts."""
+        return self.sums / self.count
+
+    def maps(self) -> tuple[Array, ...]:
+        """One new array for each output."""
+        maps: tuple[Array, ...] = self.kernel.runner(self.arguments).map(self.shape, self.arguments)
+        return maps
+
+
+def shrunk(array: Array, by: int) -> tuple[int, ...]:
+    """The shape of the places where a stencil that reaches `by` pixels further fits in `array`."""
+    tiles, bands, rows, columns = array.shape
+    return tiles, bands, max(rows - by, 0), max(columns - by, 0)

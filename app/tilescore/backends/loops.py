@@ -1,0 +1,190 @@
+"""Loops for the CPU that are not functions of one pixel: filtering, ranges and counting."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from tilescore.backends.compiling import cached
+
+Array = NDArray[Any]
+
+_LANES = 16
+
+
+@cached
+def keep_between(
+    values: Array, centre: np.float32, low: np.float32, high: np.float32, kept: Array
+) -> tuple[int, int]:
+    """Copy the values from `low` to `high` to the front of `kept`, which is as long as `values`.
+
+    Returns how many lie below, and how many were kept. Unless `centre` is NaN, each value's
+    distance from it stands for the value.
+    """
+    below, count, whole = 0, 0, len(values) - len(values) % _LANES
+    for start in range(0, whole, _LANES):
+        lower, inside = _keep_lanes(values, start, centre, low, high, kept, count)
+        below, count = below + lower, count + inside
+    for value in values[whole:]:
+        kept[count] = value = value if np.isnan(centre) else abs(value - centre)
+        below, count = below + (value < low), count + (low <= value <= high)
+    return below, count
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _keep_lanes(
+    _: Any, values: Any, start: Any, centre: Any, low: Any, high: Any, kept: Any, count: Any
+) -> Any:
+    """`keep_between` for one vector. LLVM vectorises no loop whose stores depend on a test."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        vector = ir.VectorType(ir.FloatType(), _LANES)
+
+        def call(name: str, *arguments: Any) -> Any:
+            kind = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
+            return builder.call(
+                cgutils.get_or_insert_function(builder.module, kind, name), arguments
+            )
+
+        def address(index: int) -> Any:
+            array = context.make_array(signature.args[index])(context, builder, given[index])
+            return builder.bitcast(builder.gep(array.data, [given[index + 1]]), vector.as_pointer())
+
+        def spread(number: Any) -> Any:
+            first = builder.insert_element(vector(None), number, ir.IntType(32)(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _LANES)(None))
+
+        def tally(mask: Any) -> Any:
+            bits = builder.ctpop(builder.bitcast(mask, ir.IntType(_LANES)))
+            return builder.zext(bits, context.get_value_type(types.intp))
+
+        own, (centre, low, high) = builder.load(address(0), align=4), map(spread, given[2:5])
+        distance = call(f"llvm.fabs.v{_LANES}f32", builder.fsub(own, centre))
+        own = builder.select(builder.fcmp_ordered("==", centre, centre), distance, own)
+        lower = builder.fcmp_ordered("<", own, low)
+        inside = builder.and_(builder.not_(lower), builder.fcmp_ordered("<=", own, high))
+        compress = f"llvm.experimental.vector.compress.v{_LANES}f32"
+        builder.store(call(compress, own, inside, vector(ir.Undefined)), address(5), align=4)
+        return context.make_tuple(builder, signature.return_type, [tally(lower), tally(inside)])
+
+    counts = types.UniTuple(types.intp, 2)
+    return counts(values, types.intp, centre, low, high, kept, types.intp), generate
+
+
+def _extents(values: Array, bits: Array, found: Array) -> None:
+    """Each row's least and greatest value and their count, in one pass.
+
+    `bits` is the same memory as integers, whose minimum LLVM vectorises as it does no float's.
+    """
+    whole = bits.dtype.type
+    most, ends = whole(np.iinfo(bits.dtype).max), np.empty(2, bits.dtype)
+    for tile in range(len(values)):
+        # Both ends start at a NaN, which is what an empty tile is left with.
+        least, greatest, count = most, whole(~most), whole(0)
+        for place in range(values.shape[1]):
+            present, key = values[tile, place] == values[tile, place], bits[tile, place]
+            key = whole(key ^ most) if key < 0 else key
+            least = min(least, key if present else most)
+            greatest = max(greatest, key if present else whole(~most))
+            count = whole(count + present)
+        ends[0] = least ^ most if least < 0 else least
+        ends[1] = greatest ^ most if greatest < 0 else greatest
+        found[0, tile], found[1, tile] = ends.view(values.dtype)
+        found[2, tile] = count
+
+
+extents = {np.dtype(kind): cached(_extents, f"extents_{kind}") for kind in ("float32", "float64")}
+
+
+@cached
+def tally(bins: Array, counts: Array) -> None:
+    """`numpy.bincount`, spread over eight rows so that equal neighbours need not wait in turn."""
+    whole = len(bins) // 8
+    for step in range(whole):
+        for turn in range(8):
+            counts[turn, bins[np.uint64(8 * step + turn)]] += 1
+    for rest in bins[8 * whole :]:
+        counts[0, rest] += 1
+
+
+def _class_sums(maps: Any, codes: Array, top: int, left: int, totals: Array) -> None:
+    """Add each map, and then 1, to `totals[map, tile, class]` wherever the first has a value.
+
+    A row is gone through once for each class that it has, since only that vectorises.
+    """
+    tiles, bands, rows, columns = maps[0].shape
+    classes, zero = totals.shape[2], maps[0].dtype.type(0)
+    counted, present = np.empty(columns, np.int32), np.zeros(classes + 1, np.bool_)
+    for tile, band, y in np.ndindex(tiles, bands, rows):
+        first, row_codes = maps[0][tile, band, y], codes[tile, 0, top + y, left:]
+        for x in range(columns):
+            counted[x] = row_codes[x] if first[x] == first[x] else classes
+        for x in range(columns):
+            present[np.uint32(counted[x])] = True
+        for code in range(classes):
+            if present[code]:
+                present[code], count, wanted = False, np.int32(0), np.int32(code)
+                for x in range(columns):
+                    count = np.int32(count + (counted[x] == wanted))
+                totals[len(maps), tile, code] += count
+                for output in range(len(maps)):
+                    row, total = maps[output][tile, band, y], zero
+                    for x in range(columns):
+                        value = row[x]
+                        total += value if counted[x] == wanted else zero
+                    totals[output, tile, code] += total
+
+
+@cache
+def class_sums(maps: int, dtype: str) -> Any:
+    """`_class_sums` for so many maps of one type."""
+    return cached(_class_sums, f"class_sums_{maps}_{dtype}", fastmath={"reassoc"})
+
+
+def _digitize(values: Array, edges: Array, numbers: Array, codes: Array) -> None:
+    """Give each value the entry of `numbers` for its bin, or the last entry if it is in none."""
+    for start in range(0, len(values), 1024):
+        piece, below = values[start : start + 1024], codes[start : start + 1024]
+        below[:] = 0
+        for edge in edges:
+            for x in range(len(piece)):
+                below[x] += piece[x] >= edge
+        for x in range(len(piece)):
+            below[x] = numbers[np.uint32(below[x] - 1 if below[x] else len(numbers) - 1)]
+
+
+@cache
+def digitize(dtype: str) -> Any:
+    """`_digitize` for values and edges of one type."""
+    return cached(_digitize, f"digitize_{dtype}")
+
+
+@cached
+def sort_by_class(bands: Array, codes: Array, flat: Array, ends: Array) -> None:
+    """Copy the values to `flat` class after class, and note in `ends` where each class ends.
+
+    The last entry of `ends` is for holes, and for values of no class.
+    """
+    none = len(ends) - 1
+    for filling in range(2):
+        if filling:
+            ends[:] = ends.cumsum() - ends
+        else:
+            ends[:] = 0
+        for values in bands:
+            # Neighbours are mostly of one class, so its place is kept out of memory while it lasts.
+            current, place = none, ends[none]
+            for x in range(len(values)):
+                code = codes[x] if values[x] == values[x] else none
+                if code != current:
+                    ends[current], current = place, code
+                    place = ends[code]
+                if filling:
+                    flat[np.uint64(place)] = values[x]
+                place += 1
+            ends[current] = place

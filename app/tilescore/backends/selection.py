@@ -1,0 +1,91 @@
+"""Percentiles of float32 tiles with holes, and histograms."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilescore.backends.arrays import Array, loops, namespace, on_host, per_tile, to_host
+from tilescore.backends.kernel import NAN, Kernel, Number, f32
+
+_WORTH_SAMPLING = 128 * 128
+"""Smaller tiles are sorted sooner than a sample can narrow them down."""
+
+
+@Kernel
+def deviations(y: int, x: int, values: Array, centre: Number) -> tuple[f32, f32, f32]:
+    """A value less `centre`: as it is, absolute and squared."""
+    deviation = values[y, x] - centre
+    return deviation, abs(deviation), deviation * deviation
+
+
+def percentiles(
+    values: Array, counts: Array, ranks: Sequence[float], distance_from: Array | None = None
+) -> Array:
+    """Linearly interpolated percentiles, [ranks, tiles], of each tile's `counts` values.
+
+    With `distance_from`, they are of each value's distance from that tile's number.
+    """
+    if on_host(values) and values[0].size >= _WORTH_SAMPLING:
+        centres = [NAN] * len(values) if distance_from is None else distance_from.astype(f32)
+        each = zip(values.reshape(len(values), -1), counts.tolist(), centres, strict=True)
+        return np.array([_by_sampling(*tile, ranks) for tile in each]).T
+    if distance_from is not None:
+        values = abs(values - per_tile(distance_from.astype(f32)))
+    xp, flat = namespace(values), values.reshape(len(values), -1)
+    positions = xp.maximum(counts - 1, 0) * xp.asarray(ranks)[:, None] / 100
+    indices = xp.concatenate([xp.floor(positions), xp.ceil(positions)]).astype(int)
+    if xp is np:
+        ranked = by_sorting
+    else:
+        from tilescore.backends.cuda_selection import ranked
+    below, above = ranked(flat, indices).astype(float).reshape(2, *positions.shape)
+    found: Array = below + (above - below) * (positions % 1)
+    return found
+
+
+def by_sorting(rows: Array, indices: Array) -> Array:
+    """[n, rows]: the value at each index of its sorted row. Holes sort last."""
+    found: Array = np.sort(rows)[np.arange(len(rows)), indices]
+    return found
+
+
+def _by_sampling(values: Array, count: float, centre: f32, ranks: Sequence[float]) -> list[float]:
+    """One tile's. A sample brackets each, and the few values inside settle it exactly."""
+    if not count:
+        return [math.nan] * len(ranks)
+    sample = values[:: int(3 * len(values) ** (1 / 3)) | 1]
+    sample = sample.copy() if math.isnan(centre) else abs(sample - centre)
+    sample.sort()
+    size, kept, found = int(sample.searchsorted(NAN)), np.empty_like(values), []
+    for rank in ranks:
+        position, middle = (count - 1) * rank / 100, int(size * rank / 100)
+        lower, upper = math.floor(position), math.ceil(position)
+        # Three standard errors; and if the sample has misled, everything.
+        for margin in (2 + int(0.03 * math.sqrt(size * rank * (100 - rank))), size + 1):
+            low = sample[middle - margin] if middle >= margin else f32(-np.inf)
+            high = sample[middle + margin] if middle + margin < size else f32(np.inf)
+            below, inside = loops().keep_between(values, centre, low, high, kept)
+            if below <= lower and upper < below + inside:
+                break
+        kept[:inside].partition(upper - below)
+        above = kept.item(upper - below)
+        beneath = float(kept[: upper - below].max()) if lower < upper else above
+        found.append(beneath + (above - beneath) * (position - lower))
+    return found
+
+
+def tally(bins: Array, size: int) -> list[tuple[Array, Array]]:
+    """On the host, for each tile: which bins under `size` occur, and how often."""
+    flat, xp = bins.reshape(len(bins), -1), namespace(bins)
+    if 8 * size > flat.shape[1]:  # Most of a table would be empty.
+        return [np.unique(own, return_counts=True) for own in to_host(flat)]
+    if xp is np:
+        turns = np.zeros((len(flat), 8, size), np.int32)
+        for own, counts in zip(flat, turns, strict=True):
+            loops().tally(own, counts)
+        table = turns.sum(axis=1)
+    else:
+        apart = flat + size * xp.arange(len(flat))[:, None]
+        table = to_host(xp.bincount(apart.ravel(), minlength=len(flat) * size)).reshape(-1, size)
+    return [(found := counts.nonzero()[0], counts[found]) for counts in table]

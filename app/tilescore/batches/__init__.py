@@ -1,0 +1,1 @@
+"""From arrays to a `Batch`: valid pixels, suspicions, alignment and strata."""

@@ -1,0 +1,171 @@
+"""Fits of a prediction to its reference: aligned = scale · prediction + shift, in float64."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tilescore.backends.arrays import Array, namespace, per_tile
+from tilescore.backends.kernel import Kernel, Number, f64
+from tilescore.batches.tile import Tile
+from tilescore.batches.validity import Pair
+from tilescore.errors import InvalidInput
+from tilescore.schemas.protocol import Align, Protocol, Space
+
+INVERTED = "The prediction falls where the reference rises, so it was scored as a constant."
+NO_MEDIAN_SCALE = "The medians give no positive scale, so the prediction was scored as a constant."
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Each tile's scale and shift."""
+
+    scale: Array
+    shift: Array
+    warnings: dict[str, Array] = field(default_factory=dict)
+    """Messages, each with the tiles that it applies to."""
+
+
+class SceneFit(NamedTuple):
+    """One scale and shift for all the tiles of a scene."""
+
+    scale: float
+    shift: float
+    warnings: list[str]
+
+
+class Moments(NamedTuple):
+    """Of each tile's scored pixels: their number, both means, and the prediction's spread."""
+
+    pixels: Array
+    predicted: Array
+    true: Array
+    variance: Array
+    covariance: Array
+
+
+@Kernel
+def moments(
+    y: int, x: int, first: Array, second: Array, first_centre: Number, second_centre: Number
+) -> tuple[f64, f64, f64, f64, f64]:
+    """u, v, u², uv and v² about the given centres, where both arrays have a value."""
+    u, v = first[y, x] - first_centre, second[y, x] - second_centre
+    return (u if v == v else v), v, u * u, u * v, v * v
+
+
+@Kernel
+def _pairs(y: int, x: int, first: Array, second: Array) -> tuple[f64, f64]:
+    u, v = f64(first[y, x]), f64(second[y, x])
+    return (u if v == v else v), v
+
+
+def fit(protocol: Protocol, tiles: Sequence[Tile], pair: Pair) -> Fit:
+    """Fit each tile over the pixels where both sides have a value, or take its scene's fit."""
+    xp = namespace(pair.reference)
+    if protocol.align == "none":
+        return Fit(xp.ones(len(tiles)), xp.zeros(len(tiles)))
+    if protocol.align == "median":
+        return _median(protocol.fit_space, pair.prediction, _target(protocol, tiles, pair))
+    if protocol.align_over == "tile":
+        return solve(protocol.align, measure(protocol, tiles, pair))
+    if unfitted := [tile.id for tile in tiles if tile.fit is None]:
+        raise InvalidInput(f"Tile {unfitted[0]} is aligned over its scene, which has no fit yet.")
+    return Fit(*xp.asarray([tile.fit for tile in tiles]).T)
+
+
+def measure(protocol: Protocol, tiles: Sequence[Tile], pair: Pair) -> Moments:
+    """What a least-squares fit needs to know of each tile."""
+    prediction, target = pair.prediction, _target(protocol, tiles, pair)
+    if protocol.fit_space == "disparity":
+        # Models cut disparity off at 0, so such pixels say only that they are far away.
+        fitted = (prediction > 0) | per_tile(pair.predicted.greatest <= 0)
+        prediction = namespace(prediction).where(fitted, prediction, np.nan)
+    if protocol.fit_space == "depth" and pair.whole:
+        # Any value within each side's range is a centre near enough, and saves a pass.
+        predicted, true = pair.predicted.least, pair.true.least
+    else:
+        predicted, true = _pairs(target.shape, prediction, target).means
+    centred = moments(target.shape, prediction, target, predicted, true)
+    u, v, uu, uv, _ = centred.means
+    # A constant's mean can miss it by a rounding error, which must not pass for variance.
+    variance = uu - u * u
+    variance *= variance > 1e-11 * uu
+    return Moments(centred.count, predicted + u, true + v, variance, uv - u * v)
+
+
+def _target(protocol: Protocol, tiles: Sequence[Tile], pair: Pair) -> Array:
+    """The reference in the space of the fit."""
+    if protocol.fit_space != "depth" and (negative := pair.true.least <= 0).any():
+        raise InvalidInput(
+            f"Tile {tiles[int(negative.argmax())].id} has references of 0 or less, "
+            "which have no disparity. Use `kind: depth`, or another `align`."
+        )
+    return in_space(protocol.fit_space, pair.reference)
+
+
+def in_space(space: Space, depth: Array) -> Array:
+    """Depths as disparities or as natural logarithms, or as they are."""
+    if space == "depth":
+        return depth
+    depth = depth.astype(float)
+    return 1 / depth if space == "disparity" else namespace(depth).log(depth)
+
+
+def merge(tiles: Iterable[Sequence[float]]) -> Moments:
+    """The moments of several tiles' pixels together, from each one's, as a batch of one."""
+    rows = np.array([tile for tile in tiles if tile[0]] or [[0] * 5], float)
+    size, predicted, true, variance, covariance = rows.T
+    share = size / max(size.sum(), 1)
+    # About the first tile's means, so that equal means leave exactly no variance.
+    u, v = predicted - predicted[0], true - true[0]
+    mean_u, mean_v = share @ u, share @ v
+    u, v = u - mean_u, v - mean_v
+    merged = (
+        predicted[0] + mean_u,
+        true[0] + mean_v,
+        share @ (variance + u * u),
+        share @ (covariance + u * v),
+    )
+    return Moments(*np.array([size.sum(), *merged])[:, None])
+
+
+def solve(align: Align, found: Moments) -> Fit:
+    """The `shift`, `affine` or `disparity` fit."""
+    xp = namespace(found.pixels)
+    if align == "shift":
+        return Fit(xp.ones(len(found.pixels)), found.true - found.predicted)
+    scale = xp.where(found.variance > 0, found.covariance / found.variance, 0)
+    # A negative scale would turn an upside-down prediction into a perfect one.
+    upright = xp.maximum(scale, 0)
+    return Fit(upright, found.true - upright * found.predicted, {INVERTED: scale < 0})
+
+
+def to_depth(space: Space, aligned: Array, max_depth: float | None) -> Array:
+    """The inverse of `in_space`. A limit keeps the far field finite."""
+    depth: Array = (
+        namespace(aligned).exp(aligned.clip(None, math.log(max_depth or 1e5)))
+        if space == "log_depth"
+        else 1 / aligned.clip(1 / max_depth if max_depth else 1e-3, None)
+    )
+    return depth
+
+
+def _median(space: Space, prediction: Array, reference: Array) -> Fit:
+    xp = namespace(reference)
+    either = (0 * prediction + 0 * reference).reshape(len(reference), -1).astype(float)
+    # NumPy warns about a tile with no value, whose fit is never used.
+    empty = xp.isnan(either).all(axis=1, keepdims=True)
+    predicted, true = (
+        xp.nanmedian(xp.where(empty, 1, side.reshape(either.shape) + either), axis=1)
+        for side in (prediction, reference)
+    )
+    if space == "log_depth":  # A scale of depth is a shift of its logarithm.
+        return Fit(xp.ones(len(true)), true - predicted)
+    unscalable = (predicted <= 0) | (true < 0)
+    return Fit(
+        xp.where(unscalable, 0, true / predicted),
+        xp.where(unscalable, true, 0),
+        {NO_MEDIAN_SCALE: unscalable},
+    )

@@ -1,0 +1,230 @@
+"""Same-shaped tiles, aligned and ready for kernels, with a memory of the passes made over them."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import numpy as np
+
+from tilescore.backends.arrays import Array, count, extent, namespace, per_tile, placed
+from tilescore.backends.devices import CPU, Device
+from tilescore.backends.kernel import ZERO, Pass, f32
+from tilescore.backends.selection import deviations
+from tilescore.batches import alignment
+from tilescore.batches.prepared import choose_offset, prepare
+from tilescore.batches.tile import Tile
+from tilescore.batches.validity import Source, data_range, decode_pair, stacked
+from tilescore.schemas.protocol import Protocol
+
+_Options = ParamSpec("_Options")
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Tiles that share a shape and a pixel size.
+
+    `prediction` and `reference` are float32, less each tile's `offset`, so their precision does
+    not depend on the datum. `reference` has holes where it is invalid; `prediction` and `error`
+    also where the prediction has no value. They may be the caller's own arrays: never write.
+    """
+
+    source: Source
+    prediction: Array
+    reference: Array
+    offset: Array
+    """An ordinary value of the reference, which keeps integers exact; or 0 if none is needed."""
+    span: Array
+    """The reference's greatest value, less its least."""
+    valid: Array
+    """How many valid pixels each reference has, over all bands."""
+    whole: bool
+    """Whether it is known, without counting, that every pixel is scored."""
+    fit: alignment.Fit
+    warnings: list[list[str]]
+    exact: Callable[[], tuple[Array, ...]]
+    """Gives the aligned prediction and the reference in float64 with no offset, each with only the
+    holes of its own."""
+    parent: "Batch | None" = None
+    """For a `selection`: the batch of all pixels, from which windows and ranges are taken."""
+    selected: Array | None = None
+    """For a `selection`: where its pixels are."""
+    memory: dict[Hashable, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, protocol: Protocol, tiles: Sequence[Tile], device: Device = CPU) -> Self:
+        """Decode, mask and align `tiles`."""
+        pair = decode_pair(source := Source(protocol, tiles, device))
+        fit = alignment.fit(protocol, tiles, pair)
+        return cls(source, fit=fit, warnings=pair.warnings, **prepare(protocol, pair, fit))
+
+    @property
+    def protocol(self) -> Protocol:
+        """How the tiles are scored."""
+        return self.source.protocol
+
+    @property
+    def tiles(self) -> Sequence[Tile]:
+        """The tiles, as they were given."""
+        return self.source.tiles
+
+    @property
+    def error(self) -> Array:
+        """The prediction less the reference."""
+        if "error" not in self.memory:
+            self.memory["error"] = self.prediction - self.reference
+        error: Array = self.memory["error"]
+        return error
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Tiles, bands, rows, columns."""
+        return self.reference.shape
+
+    @property
+    def xp(self) -> Any:
+        """The array library that holds the batch."""
+        return namespace(self.reference)
+
+    @property
+    def scored(self) -> Array:
+        """How many of each tile's valid pixels have a prediction."""
+        return self.valid if self.whole else _scored(self)
+
+    @property
+    def has_holes(self) -> bool:
+        """Whether any pixel of any tile goes unscored."""
+        return not self.whole and _totals(self)[0] < self.reference.size
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any valid pixel of any tile has no prediction."""
+        return not self.whole and _totals(self)[0] < _totals(self)[1]
+
+    @property
+    def pixel_size(self) -> tuple[float, float]:
+        """Metres per row and per column."""
+        size = self.protocol.pixel_size or self.tiles[0].pixel_size
+        assert size is not None, "a metric that reads the pixel size sets `needs_pixel_size`"
+        return size
+
+    @property
+    def data_range(self) -> float:
+        """White less black."""
+        found = data_range(self.protocol, self.tiles[0].layers["reference"].dtype)
+        assert found, "a metric that reads the data range sets `needs_data_range`"
+        return found
+
+    def uncropped(self, values: Array) -> Array:
+        """A map of the batch at the size of its tiles, with NaN where the protocol crops."""
+        size = self.tiles[0].layers["reference"].shape[1:]
+        window = self.protocol.window(*size)
+        assert window
+        return placed(values, size, window[0].start, window[1].start, np.nan)
+
+    def has_value(self, name: str) -> Array:
+        """Where another layer has no hole."""
+        present: Array = ~self.xp.isnan(self.layer(name).values)
+        return present
+
+    def layer(self, name: str) -> "Layer":
+        """Another layer of the tiles."""
+        return _layer(self, name)
+
+    def with_bands(self, mask: Array) -> Array:
+        """`mask`, fit for the batch: if its bands are others, it must hold in all of them."""
+        fits = mask.shape[1] in (1, self.shape[1])
+        return mask if fits else self.xp.all(mask, 1, keepdims=True)
+
+    def selection(self, mask: Array) -> Self:
+        """The same tiles, of which only the pixels in `mask` count. Windows still see the rest."""
+        whole = self.parent or self
+        mask = whole.with_bands(mask if self.selected is None else mask & self.selected)
+        return replace(whole.within(mask), parent=whole, selected=mask)  # type: ignore[return-value]
+
+    def within(self, mask: Array) -> Self:
+        """The same tiles and alignment, with every pixel outside `mask` invalid."""
+        mask = self.with_bands(mask)
+        xp = self.xp
+        prediction, reference = (xp.where(mask, side, np.nan) for side in self.exact())
+        least, greatest, valid = extent(reference)
+        # A new offset, since what the mask hides may have set the old one.
+        offset, error = choose_offset(self.protocol, reference, least), prediction - reference
+        return replace(
+            self,
+            prediction=(prediction + 0 * reference - per_tile(offset)).astype(f32),
+            reference=(reference - per_tile(offset)).astype(f32),
+            offset=offset,
+            span=greatest - least,
+            valid=valid,
+            whole=False,
+            exact=lambda: (prediction, reference),
+            memory={"error": error.astype(f32)},
+        )
+
+
+Bands = Mapping[str, Batch]
+"""A batch for each named band. Tiles without named bands have one, called ""."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A layer with its holes left in as NaN. Annotate an input with it to mask them yourself."""
+
+    values: Array
+    of_bytes: bool
+    """Whether it was stored with 8 bits, and without holes."""
+
+
+def shared(
+    function: Callable[Concatenate[Batch, _Options], _Result],
+) -> Callable[Concatenate[Batch, _Options], _Result]:
+    """Compute `function` once per batch and set of positional options, whichever metrics ask."""
+
+    @wraps(function)
+    def remembered(batch: Batch, /, *options: _Options.args, **named: _Options.kwargs) -> _Result:
+        key = (function, *options)
+        if key not in batch.memory:
+            batch.memory[key] = function(batch, *options, **named)
+        result: _Result = batch.memory[key]
+        return result
+
+    return remembered
+
+
+@shared
+def errors(batch: Batch) -> Pass:
+    """The error: signed, absolute and squared."""
+    return deviations(batch.shape, batch.error, ZERO)
+
+
+@shared
+def _scored(batch: Batch) -> Array:
+    return errors(batch).count if "error" in batch.memory else count(batch.prediction)
+
+
+@shared
+def _totals(batch: Batch) -> tuple[float, float]:
+    return sum(batch.scored.tolist()), sum(batch.valid.tolist())
+
+
+@shared
+def true_values(batch: Batch) -> tuple[Array, Array, Array]:
+    """The aligned prediction, the reference and the scored pixels, as array metrics get them.
+
+    Both sides hold the reference's least value at every other pixel, so that nothing under a hole
+    can reach a score.
+    """
+    xp = batch.xp
+    mask = ~xp.isnan(batch.error)
+    filler = per_tile(xp.nan_to_num(batch.offset + extent(batch.reference).least))
+    prediction, reference = (xp.where(mask, side, filler) for side in batch.exact())
+    return prediction, reference, mask
+
+
+@shared
+def _layer(batch: Batch, name: str) -> Layer:
+    layers = [tile.layers[name] for tile in batch.tiles]
+    of_bytes = layers[0].dtype == np.uint8 and not any(map(np.ma.is_masked, layers))
+    return Layer(stacked(batch.source, name), of_bytes)

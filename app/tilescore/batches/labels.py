@@ -1,0 +1,80 @@
+"""Decodes masks: yes/no maps to 1 and 0, and class maps to one band of labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilescore.backends.arrays import Array, extent, namespace
+from tilescore.backends.kernel import NAN, ONE, ZERO, Kernel, Number, f32, f64, floor, where_valid
+from tilescore.batches.tile import Tile
+from tilescore.errors import ClassMismatch
+from tilescore.schemas.encoding import MAX_CLASSES
+from tilescore.schemas.protocol import Protocol
+
+NO_CLASS = -1
+"""What a prediction of `ignore_label` becomes."""
+
+
+def decode(
+    protocol: Protocol, tiles: Sequence[Tile], prediction: Array, reference: Array
+) -> tuple[Array, Array]:
+    """The prediction as probabilities or labels, and the reference as 1 and 0 or labels."""
+    ignored = f64(np.nan if protocol.ignore_label is None else protocol.ignore_label)
+    if protocol.labels == "classes":
+        return _classes(protocol, tiles, prediction, reference, ignored)
+    whole = [tiles[0].layers[side].dtype.kind != "f" for side in ("prediction", "reference")]
+    [reference] = _yes_or_no(reference.shape, reference, np.bool(whole[1]), ignored).maps()
+    if whole[0]:
+        [prediction] = _yes_or_no(prediction.shape, prediction, np.True_, f64(np.nan)).maps()
+    return prediction, reference
+
+
+@Kernel
+def _yes_or_no(y: int, x: int, mask: Array, whole: Number, ignored: Number) -> tuple[f32]:
+    value = mask[y, x]
+    yes = (value != 0) if whole else (value >= 0.5)
+    return (NAN if value == ignored else where_valid(ONE if yes else ZERO, value),)
+
+
+@Kernel
+def _labels(
+    y: int, x: int, prediction: Array, reference: Array, ignored: Number
+) -> tuple[f32, f32]:
+    predicted, true = f32(prediction[y, x]), f32(reference[y, x])
+    true = NAN if reference[y, x] == ignored else true
+    return where_valid(f32(NO_CLASS) if prediction[y, x] == ignored else predicted, true), true
+
+
+@Kernel
+def _strays(
+    y: int, x: int, labels: Array, valid: Array, classes: Number, ignored: Number
+) -> tuple[f32]:
+    label = labels[y, x]
+    known = ((label >= 0) & (label < classes) & (label == floor(label))) | (label == ignored)
+    return (NAN if known else where_valid(f32(label), valid[y, x]),)
+
+
+def _classes(
+    protocol: Protocol, tiles: Sequence[Tile], prediction: Array, reference: Array, ignored: f64
+) -> tuple[Array, Array]:
+    xp, bands = namespace(reference), prediction.shape[1]
+    if bands > 1:
+        likeliest = prediction.argmax(axis=1, keepdims=True).astype(f32)
+        prediction = xp.where(xp.isnan(prediction).any(axis=1, keepdims=True), NAN, likeliest)
+    classes = protocol.classes or (bands if bands > 1 else MAX_CLASSES)
+    sides = _labels(reference.shape, prediction, reference, ignored).maps()
+    for side, values in (("reference", reference), ("prediction", prediction)):
+        if values.dtype.kind != "f" and values.min() >= 0 and values.max() < classes:
+            continue
+        strays = _strays(values.shape, values, sides[1], f32(classes), ignored)
+        if strays.count.any():
+            index = int(strays.count.argmax())
+            label = extent(strays.maps()[0]).greatest[index]
+            source = "the protocol has" if protocol.classes else "the prediction has bands for"
+            limit = source if protocol.classes or bands > 1 else "there can be at most"
+            raise ClassMismatch(
+                f"The {side} of tile {tiles[index].id} has the label {label:g}, but {limit} "
+                f"{classes:,} classes, numbered from 0. If it is void, make it the `ignore_label`. "
+                "If the classes are numbered otherwise, set `labels` in that side's encoding."
+            )
+    return sides[0], sides[1]

@@ -1,0 +1,179 @@
+"""Divides a batch's pixels into groups, and sums a kernel's outputs within each.
+
+A stratum only chooses which pixels count. Alignment, windows and ranges see the whole tile.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilescore.backends.arrays import Array, loops, to_host
+from tilescore.backends.kernel import Pass, f32
+from tilescore.batches.batch import Batch, shared
+from tilescore.batches.surface import steepness, steps, surfaces
+from tilescore.errors import InvalidInput, ShapeMismatch
+from tilescore.schemas.stratum import MAX_STRATUM_CLASSES, Stratum
+
+
+@dataclass(frozen=True)
+class Totals:
+    """A pass's outputs, summed over each of some sets of pixels."""
+
+    sums: Array
+    """[outputs, sets]"""
+    count: Array
+
+
+class Groups(ABC):
+    """The same groups of pixels in each tile. Results have an entry for each, tile by tile."""
+
+    labels: Sequence[str]
+    pixels: Array
+    """[tiles, groups]: how many valid pixels each has."""
+
+    @abstractmethod
+    def totals(self, terms: Pass) -> Totals:
+        """The pass's sums within each group."""
+
+    @abstractmethod
+    def totals_of(self, maps: Sequence[Array]) -> Totals:
+        """The sums of maps that are centred on the tile, wherever the first has a value."""
+
+    @abstractmethod
+    def split(self, values: Array) -> list[Array]:
+        """Each group's values of a map of the batch's shape, without holes."""
+
+
+class Classes(Groups):
+    """Groups by a map of class numbers, in which the number of classes stands for none."""
+
+    def __init__(self, batch: Batch, codes: Array, labels: Sequence[str]) -> None:
+        self.labels, self.codes = labels, to_host(codes).astype(np.int32, copy=False)
+        self._totals: dict[int, tuple[Pass, Totals]] = {}
+        self._splits: dict[int, tuple[Array, list[Array]]] = {}
+        self.pixels = self.totals_of([batch.reference[:, :1]]).count.reshape(len(codes), -1)
+
+    def totals(self, terms: Pass) -> Totals:
+        # Metrics share passes. Each is kept with its totals, so that its id stays its own.
+        if id(terms) not in self._totals:
+            self._totals[id(terms)] = terms, self.totals_of(terms.maps())
+        return self._totals[id(terms)][1]
+
+    def totals_of(self, maps: Sequence[Array]) -> Totals:
+        maps = tuple(np.ascontiguousarray(to_host(each)) for each in maps)
+        top, left = (np.subtract(self.codes.shape[2:], maps[0].shape[2:]) // 2).tolist()
+        totals = np.zeros((len(maps) + 1, len(self.codes), len(self.labels)))
+        loops().class_sums(len(maps), maps[0].dtype.name)(maps, self.codes, top, left, totals)
+        return Totals(totals[:-1].reshape(len(maps), -1), totals[-1].ravel())
+
+    def split(self, values: Array) -> list[Array]:
+        if id(values) not in self._splits:
+            pieces = []
+            for bands, codes in zip(to_host(values), self.codes, strict=True):
+                flat, ends = np.empty(bands.size, f32), np.empty(len(self.labels) + 1, np.int64)
+                loops().sort_by_class(bands.reshape(len(bands), -1), codes.ravel(), flat, ends)
+                pieces += np.split(flat, ends[:-1])[:-1]
+            self._splits[id(values)] = values, pieces
+        return self._splits[id(values)][1]
+
+    def mask(self, label: str) -> Array:
+        """Where the pixels of one class are."""
+        chosen: Array = self.codes == (self.labels.index(label) if label in self.labels else -1)
+        return chosen
+
+
+class EachBand(Groups):
+    """Groups that are an image's bands, counted from 1."""
+
+    def __init__(self, batch: Batch) -> None:
+        tiles, bands, rows, columns = batch.shape
+        self.labels = [str(band + 1) for band in range(bands)]
+        if batch.whole:
+            self.pixels = np.full((tiles, bands), float(rows * columns))
+        else:
+            self.pixels = self.totals_of([batch.reference]).count.reshape(tiles, bands)
+
+    def totals(self, terms: Pass) -> Totals:
+        totals = to_host(terms.by_band).reshape(len(terms.by_band), -1)
+        return Totals(totals[:-1], totals[-1])
+
+    def totals_of(self, maps: Sequence[Array]) -> Totals:
+        maps = [to_host(each) for each in maps]
+        counted = maps[0] == maps[0]
+        sums = [each.sum((2, 3), float, where=counted).ravel() for each in maps]
+        return Totals(np.array(sums), np.count_nonzero(counted, (2, 3)).ravel().astype(float))
+
+    def split(self, values: Array) -> list[Array]:
+        return [band[band == band] for tile in to_host(values) for band in tile]
+
+
+def selected_totals(batch: Batch, maps: Sequence[Array]) -> Totals:
+    """The sums, over the pixels of a `Batch.selection`, of maps of the whole batch."""
+    assert batch.selected is not None
+    if (bands := min(maps[0].shape[1], batch.selected.shape[1])) == 1:
+        return Classes(batch, ~batch.xp.all(batch.selected, 1, keepdims=True), [""]).totals_of(maps)
+    # A mask with a band for each band is one selection for each.
+    each = [
+        Classes(batch, ~batch.selected[:, [band]], [""]).totals_of([m[:, [band]] for m in maps])
+        for band in range(bands)
+    ]
+    return Totals(np.sum([t.sums for t in each], axis=0), np.sum([t.count for t in each], axis=0))
+
+
+def classify(batch: Batch, name: str, stratum: Stratum) -> Classes:
+    """The classes of one of a protocol's strata."""
+    if stratum.of == "slope":
+        assert stratum.edges
+        assert stratum.labels
+        return Classes(batch, slope_codes(batch, stratum.edges), stratum.labels)
+    values = to_host(batch.layer(stratum.of).values if stratum.layer else batch.exact()[1])
+    if values.shape[1] > 1:
+        raise ShapeMismatch(f"The stratum {name} needs one band, but {stratum.of} has several.")
+    if stratum.edges:
+        assert stratum.labels
+        # In the values' own type, so that a float32 that was meant to be on an edge is on it.
+        return Classes(
+            batch, _binned(values, np.array(stratum.edges, values.dtype)), stratum.labels
+        )
+    names = stratum.names or _values_as_names(name, values)
+    labels = stratum.labels or list(names.values())
+    # Whole numbers are binned like any others, with the bins between them in no class.
+    listed = np.array(sorted(names), values.dtype)
+    edges = np.stack([listed, np.nextafter(listed, np.inf)], axis=1).ravel()
+    numbers = np.full(len(edges), len(labels), np.int32)
+    numbers[::2] = [labels.index(names[value]) for value in sorted(names)]
+    return Classes(batch, _binned(values, edges, numbers), labels)
+
+
+def slope_codes(batch: Batch, edges: Sequence[float]) -> Array:
+    """The number of each pixel's class of reference slope, given the edges in degrees."""
+    # Rounded as the gradients are, so that a slope of exactly 45° is on its edge.
+    tangents = np.array([math.tan(math.radians(min(edge, 90))) for edge in edges], f32)
+    return _binned(to_host(_steepness(batch)), tangents)
+
+
+@shared
+def _steepness(batch: Batch) -> Array:
+    return steepness(batch.shape, surfaces(batch)[1], *steps(batch.pixel_size)).maps()[0]
+
+
+def _binned(values: Array, edges: Array, numbers: Array | None = None) -> Array:
+    """Each value's entry of `numbers`, by its bin. The last entry is for those in no bin."""
+    numbers = np.arange(len(edges), dtype=np.int32) if numbers is None else numbers
+    codes = np.empty(values.shape, np.int32)
+    flat = np.ascontiguousarray(values).ravel()
+    loops().digitize(values.dtype.name)(flat, edges, numbers, codes.ravel())
+    return codes
+
+
+def _values_as_names(name: str, values: Array) -> dict[int, str]:
+    distinct = np.unique(values[values == values])
+    if len(distinct) > MAX_STRATUM_CLASSES or (distinct % 1).any():
+        raise InvalidInput(
+            f"The layer of the stratum {name} does not hold at most {MAX_STRATUM_CLASSES} whole "
+            "numbers. Give the stratum its `edges`, or its `names`."
+        )
+    return {int(value): str(int(value)) for value in distinct} or {0: "0"}

@@ -1,0 +1,144 @@
+"""What terrain metrics share: gradients, planes and flatness."""
+
+import math
+from dataclasses import dataclass
+
+from tilescore.backends.arrays import Array, extent, framed, namespace
+from tilescore.backends.kernel import Kernel, Number, f32, f64, i32, where_valid
+from tilescore.batches.batch import Batch, shared
+from tilescore.errors import Undefined
+
+FLAT = "the reference is flat"
+LEAST_RELIEF = 1e-6
+
+
+def extended(values: Array) -> Array:
+    """`values` with a margin of one pixel that continues each edge in a straight line.
+
+    A central difference across it equals the one-sided difference at the edge.
+    """
+    if min(values.shape[2:]) < 2:
+        raise Undefined("the tile is one pixel wide, so it has no gradient")
+    larger = framed(values, 1, 0)
+    for edge, inner, next_inner in ((0, 1, 2), (-1, -2, -3)):
+        larger[..., edge, :] = 2 * larger[..., inner, :] - larger[..., next_inner, :]
+        larger[..., edge] = 2 * larger[..., inner] - larger[..., next_inner]
+    return larger
+
+
+@shared
+def surfaces(batch: Batch) -> tuple[Array, Array]:
+    """The prediction and the reference, extended for `gradient`."""
+    return extended(batch.prediction), extended(batch.reference)
+
+
+def steps(pixel_size: tuple[float, float]) -> tuple[f32, f32]:
+    """What `gradient` multiplies central differences by, down and across."""
+    return f32(0.5 / pixel_size[0]), f32(0.5 / pixel_size[1])
+
+
+def gradient(z: Array, y: int, x: int, down: Number, across: Number) -> tuple[Number, Number]:
+    """The rise per metre to the south and to the east, at the pixel (y + 1, x + 1).
+
+    Anything made from both is a hole unless the pixel and its four neighbours are valid.
+    """
+    south = (z[y + 2, x + 1] - z[y, x + 1]) * down
+    east = (z[y + 1, x + 2] - z[y + 1, x]) * across
+    return where_valid(south, z[y + 1, x + 1]), east
+
+
+@Kernel
+def steepness(y: int, x: int, surface: Array, down: Number, across: Number) -> tuple[f32]:
+    """|∇z| of an extended surface."""
+    south, east = gradient(surface, y, x, down, across)
+    return (f32(math.sqrt(south * south + east * east)),)
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Each tile's least-squares plane: level + per_row · row + per_column · column."""
+
+    level: Array
+    per_row: Array
+    per_column: Array
+
+    def terms(self) -> tuple[Array, Array, Array]:
+        """The arguments of `above`."""
+        return self.level, self.per_row, self.per_column
+
+
+def above(
+    value: Number, y: int, x: int, level: Number, per_row: Number, per_column: Number
+) -> Number:
+    """The height of `value` over a plane."""
+    # Before AVX-512, only 32-bit integers turn into floats many at a time.
+    return (value - f32(level + per_row * y)) - f32(per_column) * f32(i32(x))
+
+
+@Kernel
+def _plane_sums(
+    y: int, x: int, first: Array, second: Array, middle_row: Number, middle_column: Number
+) -> tuple[f64, f64, f64, f64, f64, f64, f64, f64, f64, f64, f64]:
+    a, b = f64(first[y, x]), f64(second[y, x])
+    r, c = y - middle_row, f64(i32(x)) - middle_column
+    return a, b, a * r, b * r, a * c, b * c, r, c, r * r, r * c, c * c
+
+
+def _planes(first: Array, second: Array) -> tuple[Plane, Plane]:
+    """Both arrays' planes, over the pixels where the first has a value."""
+    middle_row, middle_column = (f64(size / 2) for size in first.shape[2:])
+    means = _plane_sums(first.shape, first, second, middle_row, middle_column).means
+    r, c, rr, rc, cc = means[6:]
+    z, zr, zc = means[:6].reshape(3, 2, -1)
+    per_row, per_column = regress(rr - r * r, rc - r * c, cc - c * c, zr - z * r, zc - z * c)
+    level = z - per_row * (r + middle_row) - per_column * (c + middle_column)
+    return Plane(level[0], per_row[0], per_column[0]), Plane(level[1], per_row[1], per_column[1])
+
+
+def regress(uu: Array, uv: Array, vv: Array, zu: Array, zv: Array) -> tuple[Array, Array]:
+    """The least-squares slopes of z on u and v, from their covariances.
+
+    Where u and v lie on a line, the slopes are the least that fit.
+    """
+    xp = namespace(uu)
+    determinant, trace = uu * vv - uv * uv, uu + vv
+    spread = determinant > 1e-12 * trace * trace
+    along = xp.where(trace > 0, 1 / trace, 0)
+    return (
+        xp.where(spread, (zu * vv - zv * uv) / determinant, zu * along),
+        xp.where(spread, (zv * uu - zu * uv) / determinant, zv * along),
+    )
+
+
+@shared
+def scored_planes(batch: Batch) -> tuple[Plane, Plane]:
+    """The planes of the prediction and the reference, over the scored pixels."""
+    return _planes(batch.prediction, batch.reference)
+
+
+@shared
+def reference_plane(batch: Batch) -> Plane:
+    """The reference's plane over its valid pixels, which a prediction's gaps cannot move."""
+    if not batch.has_gaps:
+        return scored_planes(batch)[1]
+    return _planes(batch.reference, batch.reference)[0]
+
+
+@Kernel
+def _detrended(y: int, x: int, z: Array, *plane: Number) -> tuple[f32]:
+    return (above(z[y, x], y, x, *plane),)
+
+
+@shared
+def relief(batch: Batch) -> tuple[Array, Array]:
+    """The least and greatest height of the reference over its own plane."""
+    plane = reference_plane(batch)
+    return extent(_detrended(batch.shape, batch.reference, *plane.terms()).maps()[0])[:2]
+
+
+@shared
+def has_relief(batch: Batch) -> Array:
+    """Which references differ from a plane by more than rounding."""
+    least, greatest = relief(batch)
+    rough: Array = greatest - least >= LEAST_RELIEF * batch.span.clip(1, None)
+    return rough

@@ -1,0 +1,166 @@
+"""From a tile's decoded layers to floats whose holes are NaN: the protocol's valid pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilescore.backends.arrays import PIXELS, Array, Extent, extent, is_whole, namespace
+from tilescore.backends.devices import CPU, Device
+from tilescore.backends.kernel import NAN, Kernel, Number, f32, f64, floor
+from tilescore.batches import labels
+from tilescore.batches.tile import MISSING_MAGNITUDE, Tile
+from tilescore.schemas.protocol import Protocol
+
+SIDES = ("prediction", "reference")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Tiles of one shape, and how and where to score them."""
+
+    protocol: Protocol
+    tiles: Sequence[Tile]
+    device: Device = CPU
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Both sides of a batch before alignment. They may be the caller's arrays: never write."""
+
+    prediction: Array
+    reference: Array
+    predicted: Extent
+    true: Extent
+    whole: bool
+    """Whether neither has a hole."""
+    warnings: list[list[str]]
+
+
+def decode_pair(source: Source) -> Pair:
+    """Stack predictions and references, with a hole at each of a reference's invalid pixels."""
+    protocol, tiles = source.protocol, source.tiles
+    warnings: list[list[str]] = [[] for _ in tiles]
+    prediction, reference = (_side(source, side) for side in SIDES)
+    xp = namespace(reference)
+    if "mask" in tiles[0].layers:
+        mask = stacked_mask(source, "mask")
+        reference = xp.where(
+            xp.all(mask, 1, keepdims=True) if protocol.luma else mask, reference, NAN
+        )
+    if protocol.kind == "mask":
+        prediction, reference = labels.decode(protocol, tiles, prediction, reference)
+    prediction, predicted = _between(prediction, -MISSING_MAGNITUDE, MISSING_MAGNITUDE)
+    low, high = protocol.value_range
+    valid, true = _between(reference, max(low, -MISSING_MAGNITUDE), min(high, MISSING_MAGNITUDE))
+    if valid is not reference and protocol.kind == "depth":
+        counts = ((reference < 0) & (reference > -MISSING_MAGNITUDE)).sum(PIXELS).tolist()
+        outside = xp.isnan(true.least) & (reference > 0).any(PIXELS)
+        for own, left_out, emptied in zip(warnings, counts, outside.tolist(), strict=True):
+            if emptied:
+                own.append(f"No reference depth is between {low:g} and {high:g}. Are they metres?")
+            if left_out:
+                own.append(f"{left_out:,} reference pixels are negative, and were left out.")
+    whole = is_whole(prediction, predicted.pixels) and is_whole(valid, true.pixels)
+    return Pair(prediction, valid, predicted, true, whole, warnings)
+
+
+def stacked(source: Source, name: str) -> Array:
+    """One layer of every tile, cropped, in the narrowest float type that holds it exactly."""
+    values = _stacked_floats(source, name)
+    if source.tiles[0].layers[name].dtype.kind == "f":
+        return _between(values, -MISSING_MAGNITUDE, MISSING_MAGNITUDE)[0]
+    return values
+
+
+def _between(values: Array, low: float, high: float) -> tuple[Array, Extent]:
+    """`values` with a hole wherever one is not strictly between the bounds, and their range."""
+    # In the values' own type, so that a float32 that was meant to be on a bound is on it.
+    low, high = float(values.dtype.type(low)), float(values.dtype.type(high))
+    found = extent(values)
+    ends = zip(found.least.tolist(), found.greatest.tolist(), strict=True)
+    if not any(least <= low or greatest >= high for least, greatest in ends):
+        return values, found
+    values = namespace(values).where((values > low) & (values < high), values, NAN)
+    return values, extent(values)
+
+
+def stacked_mask(source: Source, name: str) -> Array:
+    """Where a yes/no layer says yes: non-zero integers, and floats from 0.5. A hole says no."""
+    if source.tiles[0].layers[name].dtype.kind == "f":
+        return stacked(source, name) >= 0.5
+    layers = _cropped(source, name)
+    return source.device.stack(
+        [np.ma.filled(layer, 0).astype(bool, copy=False) for layer in layers]
+    )
+
+
+def luma(red: Number, green: Number, blue: Number, white: Number) -> Number:
+    """BT.601 luma as MATLAB's `rgb2ycbcr` has it, from 16 to 235 on a scale of 255."""
+    return (16 * white + 65.481 * red + 128.553 * green + 24.966 * blue) / 255
+
+
+@Kernel
+def _luma(y: int, x: int, bands: Array, rows: Number, white: Number, step: Number) -> tuple[f64]:
+    """From a tile's three bands, one below the other."""
+    value = luma(bands[y, x], bands[rows + y, x], bands[2 * rows + y, x], white)
+    # A half rounds up, as in MATLAB. The nudge keeps rounding errors from deciding that.
+    return (floor(value / step + 0.5 + 1e-9) * step if step else value,)
+
+
+def to_luma(colour: Array, white: float, *, rounded: bool) -> Array:
+    """Three bands as one. Rounding is to the 256 levels of an 8-bit image."""
+    tiles, _, rows, columns = colour.shape
+    bands, step = colour.reshape(tiles, 1, -1, columns), f64(white / 255 * rounded)
+    return _luma((tiles, 1, rows, columns), bands, np.uint32(rows), f64(white), step).maps()[0]
+
+
+def data_range(protocol: Protocol, reference_type: np.dtype[np.generic] | str) -> float | None:
+    """White less black, where the protocol or an 8-bit reference says so."""
+    if isinstance(protocol.data_range, float):
+        return protocol.data_range
+    if stored := protocol.reference_encoding.range:
+        return abs(stored[1] - stored[0])
+    if protocol.data_range == "type" and np.dtype(reference_type) == np.uint16:
+        return 65535.0
+    return 255.0 if np.dtype(reference_type) == np.uint8 else None
+
+
+def _side(source: Source, side: str) -> Array:
+    """The prediction or the reference, as the protocol scores it."""
+    protocol, tiles = source.protocol, source.tiles
+    first, true_type = tiles[0].layers[side], tiles[0].layers["reference"].dtype
+    if protocol.labels == "classes" and first.dtype.kind in "iu" and first.dtype.isnative:
+        layers = _cropped(source, side)
+        if not any(map(np.ma.isMaskedArray, layers)):
+            return source.device.stack(layers)
+    quantize = protocol.quantize and first.dtype.kind == "f" and true_type.kind in "iu"
+    # Fill is found later, with the range, unless bands, labels or a clip would take it in first.
+    read = stacked if protocol.luma or protocol.kind == "mask" or quantize else _stacked_floats
+    values = read(source, side)
+    if quantize and not protocol.fits_scale:  # A relative image has no levels to round to.
+        limits = np.iinfo(true_type)
+        values = namespace(values).rint(values.clip(float(limits.min), float(limits.max)))
+    if protocol.luma and values.shape[1] == 3:
+        white = data_range(protocol, true_type)
+        assert white, "checked with the tile's shapes"
+        return to_luma(values, white, rounded=protocol.luma == "rounded")
+    return values
+
+
+def _cropped(source: Source, name: str) -> list[Array]:
+    protocol, layers = source.protocol, [tile.layers[name] for tile in source.tiles]
+    if protocol.is_cropped:
+        window = protocol.window(*layers[0].shape[1:])
+        assert window, "checked with the tile's shapes"
+        return [layer[:, window[0], window[1]] for layer in layers]
+    return layers
+
+
+def _stacked_floats(source: Source, name: str) -> Array:
+    layers = _cropped(source, name)
+    dtype = f32 if np.can_cast(layers[0].dtype, f32) else f64
+    if not layers[0].dtype.isnative or any(type(layer) is not np.ndarray for layer in layers):
+        layers = [np.ma.filled(layer.astype(dtype, copy=False), np.nan) for layer in layers]
+    # Integers are widened after the move, which they make at a fraction of the size.
+    return source.device.stack(layers).astype(dtype, copy=False)

@@ -1,0 +1,1 @@
+"""Folders, archives, pairing, `tiles.csv`, and cutting scenes into tiles."""

@@ -1,0 +1,104 @@
+"""A tile before decoding: where its layers are, and what its scene contributes."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from tilescore.datasets.metadata import Position, TileMetadata
+from tilescore.errors import InvalidInput
+from tilescore.rasters import Header, Raster, Source, Window, read_header, read_raster
+from tilescore.rasters.raster import Windowed
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A tile's part of a scene, not yet read."""
+
+    scene: Windowed
+    window: Window
+    """Counted from the north-west."""
+    steps: tuple[int, int]
+    """Those that turn the scene north up."""
+
+    @property
+    def header(self) -> Header:
+        """Of the part."""
+        return self.scene.header.window(self._stored)
+
+    def read(self) -> Raster:
+        """The part, in the scene's own row order."""
+        return self.scene.window(self._stored)
+
+    def part(self, inner: Window) -> "Cut":
+        """A part of the part."""
+        row, column = self.window.row + inner.row, self.window.column + inner.column
+        return Cut(self.scene, Window(row, column, *inner.size), self.steps)
+
+    @property
+    def _stored(self) -> Window:
+        return self.window.turned(self.steps, self.scene.header.shape[1:])
+
+
+Layer = Source | Raster | Cut | Callable[[], bytes]
+"""A function is called each time that the layer is needed, and its bytes are not kept."""
+
+
+class SceneAlignment(BaseModel):
+    """What was fitted once for all the tiles of a scene."""
+
+    model_config = ConfigDict(frozen=True)
+
+    offset: tuple[float, float] | None = None
+    """For `coregister`: the pixels south and east to move the prediction, if any were found."""
+    fit: tuple[float, float] | None = None
+    """For `align_over: scene`: the scale and the shift."""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TileFiles:
+    """A tile before decoding."""
+
+    id: str
+    layers: Mapping[str, Layer]
+    metadata: TileMetadata = field(default_factory=TileMetadata)
+    predicted: Collection[str] = ()
+    """The layers that came from the model."""
+    alignment: SceneAlignment | None = None
+    neighbours: Sequence["TileFiles"] = ()
+    """The tiles from which a horizontal shift brings pixels into this one."""
+
+    def header(self, layer: str) -> Header:
+        """A layer's header."""
+        source = self.layers[layer]
+        if isinstance(source, Raster | Cut):
+            return source.header
+        try:
+            return read_header(source() if callable(source) else source)
+        except InvalidInput as error:
+            raise blame(error, self.id, layer, source) from None
+
+    def decode(self, layer: str) -> Raster:
+        """A layer's pixels."""
+        source = self.layers[layer]
+        if isinstance(source, Raster):
+            return source
+        try:
+            if isinstance(source, Cut):
+                return source.read()
+            return read_raster(source() if callable(source) else source)
+        except InvalidInput as error:
+            raise blame(error, self.id, layer, source) from None
+
+
+def window_of(position: Position) -> Window:
+    """A tile's pixels in the file that it was cut from."""
+    return Window(position.row, position.column, *position.size)
+
+
+def blame(error: InvalidInput, tile_id: str, layer: str, source: object) -> InvalidInput:
+    """The same error, saying which of a tile's layers it is about."""
+    file = f" ({source.name})" if isinstance(source, Path) else ""
+    return type(error)(f"Tile {tile_id}, {layer}{file}: {error}")

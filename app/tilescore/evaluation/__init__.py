@@ -1,0 +1,1 @@
+"""The one driver that offline scoring and workers share."""

@@ -1,0 +1,133 @@
+"""Scores arrays, files, folders and archives in this process, with no server."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from tilescore.backends import devices
+from tilescore.datasets import layout
+from tilescore.datasets.files import TileFiles
+from tilescore.datasets.protocols import for_cutting, read_protocol, with_models
+from tilescore.errors import InvalidProtocol, suggestion
+from tilescore.evaluation.parallel import align_all, score_all
+from tilescore.evaluation.references import refuse_suspect_references
+from tilescore.evaluation.sides import gather
+from tilescore.evaluation.suite import Suite, suite_for
+from tilescore.evaluation.tiles import load_tile
+from tilescore.metrics.resolving import resolve
+from tilescore.results.table import Key, ResultsTable
+from tilescore.schemas.protocol import Protocol
+from tilescore.schemas.report import Report, Summary
+
+ProtocolSource = str | Path | Mapping[str, Any] | Protocol
+Progress = Callable[[int, int], None]
+Finisher = Callable[[Suite, list[TileFiles], ResultsTable, Summary], None]
+
+
+def score(
+    prediction: Any,
+    reference: Any,
+    protocol: ProtocolSource,
+    *,
+    device: str = "auto",
+    tile_size: int | None = None,
+    **keywords: Any,
+) -> Report:
+    """Scores a prediction against its reference.
+
+    Each side is an array, a tensor, or the path of a file, folder or archive. `protocol` is a
+    preset's name, a YAML file's path or a mapping. Keywords are protocol settings, such as
+    `pixel_size=1.0`, or layers, such as `mask=valid` and `ortho="ortho.tif"`. With
+    `tile_size`, each reference is a scene that is read and scored in tiles of that many pixels.
+
+    Bad input and suspect references raise `TilescoreError`. Missing tiles, failed tiles and
+    suspect predictions are in the report's `unranked`.
+    """
+    names = Protocol.model_fields
+    suite = _suite(
+        protocol, {key: keywords.pop(key) for key in keywords.keys() & names}, device, tile_size
+    )
+    for key in keywords:
+        if key not in suite.layers and key not in layout.REFERENCE_LAYERS:
+            raise InvalidProtocol(
+                f"{key} is neither a protocol setting nor a layer that a metric reads. "
+                + suggestion(
+                    key, [*names, "tile_size", *sorted(suite.layers - {"prediction", "reference"})]
+                )
+            )
+    layers = {name: layer for name, layer in keywords.items() if layer is not None}
+    return _report(suite, prediction, reference, layers, tile_size)
+
+
+def score_files(
+    prediction: str | Path,
+    reference: str | Path,
+    protocol: ProtocolSource,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    device: str = "auto",
+    tile_size: int | None = None,
+    progress: Progress | None = None,
+    then: Finisher | None = None,
+) -> Report:
+    """`score` for paths.
+
+    `progress` is called, on this thread, with tiles done and their total. `then` is called with
+    the results while the tiles can still be read.
+    """
+    suite = _suite(protocol, settings, device, tile_size)
+    return _report(suite, prediction, reference, {}, tile_size, progress, then)
+
+
+def _suite(
+    protocol: ProtocolSource, settings: Mapping[str, Any] | None, device: str, tile_size: int | None
+) -> Suite:
+    source = read_protocol(protocol) if isinstance(protocol, str | Path) else protocol
+    settings = with_models(source, settings)
+    if tile_size is not None:
+        settings = for_cutting(source, settings)
+    return suite_for(resolve(source, settings, imports=True), devices.choose(device))
+
+
+def _report(
+    suite: Suite,
+    prediction: Any,
+    reference: Any,
+    layers: Mapping[str, Any],
+    tile_size: int | None,
+    progress: Progress | None = None,
+    then: Finisher | None = None,
+) -> Report:
+    with ExitStack() as stack:
+        tiles, missing, warnings = gather(stack, suite, prediction, reference, layers, tile_size)
+        tables, done = [], 0
+        if progress:
+            progress(0, len(tiles))
+        tiles = align_all(suite, tiles)
+        for table in score_all(suite, tiles):
+            tables.append(table)
+            if progress:
+                progress(done := done + len(table), len(tiles))
+        table = ResultsTable.concatenate(tables)
+        summary = suite.summarize(table, missing)
+        refuse_suspect_references(summary.suspicions)
+        summary.warnings += warnings
+        maps = {
+            name: _maps(suite, name, tiles, table)
+            for name, scorer in suite.scorers.items()
+            if scorer.spec.reduction == "none"
+        }
+        if then:
+            then(suite, tiles, table, summary)
+    return Report(**vars(summary), tiles=list(table), maps=maps)
+
+
+def _maps(suite: Suite, metric: str, tiles: list[TileFiles], table: ResultsTable) -> dict[str, Any]:
+    """The metric's map of each tile that has a score; a dict of maps if it has named bands."""
+    maps = {
+        files.id: suite.pixel_map(load_tile(suite, files), metric)
+        for files, score in zip(tiles, table[Key(metric)].scores, strict=True)
+        if score == score
+    }
+    return {tile: bands.get("", bands) for tile, bands in maps.items()}

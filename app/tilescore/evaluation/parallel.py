@@ -1,0 +1,163 @@
+"""Scores many tiles on all cores, with a bound on what is in memory at once.
+
+Small tiles spend much of their time in Python, where threads only take turns, so they need
+processes. Those are forked: a spawned one takes as long to import the kernels as a thousand small
+tiles take to score, and runs the user's script again. Where a fork is not safe, threads serve.
+"""
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from math import prod
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from tilescore.backends.devices import CPU
+from tilescore.datasets.files import Cut, TileFiles
+from tilescore.errors import TilescoreError
+from tilescore.evaluation.fitting import align_scenes
+from tilescore.evaluation.suite import Suite
+from tilescore.evaluation.tiles import score_tiles, waits_for_scene
+from tilescore.local import cores
+from tilescore.metrics import registry
+from tilescore.metrics.builtin.wrappers import Wrapper
+from tilescore.metrics.registry import BUILT_IN
+from tilescore.results.table import ResultsTable
+
+_VALUES_IN_FLIGHT = 2**25
+"""Reference values that all workers together may hold, unless one tile alone has more."""
+_CHUNK_VALUES = 2**20
+_CHUNK_TILES = 64
+_GPU_CHUNK_TILES = 1024
+_FORK_TILES = 32
+"""A process pays for its start with about this many tiles."""
+_SCENE_THREADS = 4
+"""They take turns at a scene's files, and each that resamples an ortho adds some 70 MB."""
+
+_inherited: tuple[Suite, list[TileFiles]]
+"""In a forked process, its parent's work."""
+
+
+def align_all(suite: Suite, tiles: list[TileFiles]) -> list[TileFiles]:
+    """The same tiles, each with what was fitted to its scene."""
+    if not any(waits_for_scene(suite.protocol, files.metadata) for files in tiles):
+        return tiles
+    workers = _workers(tiles, _most_values(tiles))
+    with threadpool_limits(1), ThreadPoolExecutor(workers, "tilescore-fit") as pool:
+        return align_scenes(suite, tiles, pool.map)
+
+
+def score_all(suite: Suite, tiles: list[TileFiles]) -> Iterator[ResultsTable]:
+    """Results in order, a chunk at a time. Bad input raises."""
+    if suite.device is not CPU or len(tiles) < 2:
+        yield from map(partial(_score, suite, tiles), _chunks(0, len(tiles), 1, _GPU_CHUNK_TILES))
+        return
+    values = _most_values(tiles)
+    workers = _workers(tiles, values)
+    processes = min(workers, len(tiles) // _FORK_TILES)
+    longest = min(_CHUNK_TILES, _CHUNK_VALUES // values)
+    # Processes would share the read positions of a scene's open files.
+    forks = _forks(processes, suite, tiles) if processes > 1 and not _are_cut(tiles) else None
+    pool = forks or ThreadPoolExecutor(workers, "tilescore-score")
+    with threadpool_limits(1):
+        try:
+            if forks:
+                yield _score(suite, tiles, slice(1))  # Loads the kernels, once for all.
+                yield from pool.map(_score_inherited, _chunks(1, len(tiles), processes, longest))
+            else:
+                chunks = _chunks(0, len(tiles), workers, longest)
+                yield from pool.map(partial(_score, suite, tiles), chunks)
+        except BrokenExecutor:
+            raise TilescoreError(
+                "A scoring process was killed, which most often means that memory ran out. "
+                "Try again with more memory, or on fewer cores, as with `taskset -c 0`."
+            ) from None
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _score(suite: Suite, tiles: list[TileFiles], chunk: slice) -> ResultsTable:
+    return score_tiles(suite, tiles[chunk], strict=True)
+
+
+def _chunks(start: int, stop: int, workers: int, longest: int) -> Iterator[slice]:
+    """Shorter towards the end, so that the workers finish together."""
+    while start < stop:
+        length = max(min((stop - start) // (2 * workers), longest), longest // 8, 1)
+        yield slice(start, start := start + length)
+
+
+def _workers(tiles: list[TileFiles], values: int) -> int:
+    most = min(cores(), max(_VALUES_IN_FLIGHT // values, 1))
+    return min(most, _SCENE_THREADS) if _are_cut(tiles) else most
+
+
+def _are_cut(tiles: list[TileFiles]) -> bool:
+    return isinstance(tiles[0].layers["reference"], Cut)
+
+
+def _most_values(tiles: list[TileFiles]) -> int:
+    return prod(max(tiles, key=_weight).header("reference").shape)
+
+
+def _weight(files: TileFiles) -> int:
+    """Tells the largest tile without opening a file, which is much of a small tile's cost."""
+    if isinstance(reference := files.layers["reference"], Path):
+        with suppress(OSError):
+            return reference.stat().st_size
+    return prod(files.header("reference").shape)
+
+
+def _forks(processes: int, suite: Suite, tiles: list[TileFiles]) -> Executor | None:
+    """A pool that forks on its first task, if this process can have one."""
+    if _may_fork(suite):
+        with suppress(OSError, NotImplementedError):  # Its locks need /dev/shm.
+            context = multiprocessing.get_context("fork")
+            return ProcessPoolExecutor(processes, context, _inherit, (suite, tiles))
+    return None
+
+
+def _may_fork(suite: Suite) -> bool:
+    """Another thread's locks would stay held for good, and PyTorch's threads would be missing.
+
+    A plug-in may use anything, so none is forked.
+    """
+    metrics = [scorer.metric for scorer in suite.measured.values()]
+    metrics += [registry.build(metric.base) for metric in metrics if isinstance(metric, Wrapper)]
+    return (
+        sys.platform == "linux"
+        and threading.active_count() == 1
+        and not multiprocessing.current_process().daemon
+        and set(map(type, metrics)) <= {own for name, own in BUILT_IN.items() if name != "lpips"}
+    )
+
+
+def _inherit(suite: Suite, tiles: list[TileFiles]) -> None:
+    global _inherited
+    _inherited = suite, tiles
+    gc.freeze()  # A collection would write to, and so copy, every page of the parent's objects.
+    # Ctrl-C, or a scheduler's notice to save a checkpoint, is for the parent alone to act on.
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # With it, a broken pool ends its workers.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
+
+
+def _score_inherited(chunk: slice) -> ResultsTable:
+    return _score(*_inherited, chunk)

@@ -1,0 +1,111 @@
+"""Turns what a batch and its metrics found into a results table."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tilescore.backends.arrays import PIXELS, Array
+from tilescore.batches.batch import Bands, Batch
+from tilescore.batches.prepared import FARTHEST_VALUE
+from tilescore.errors import Undefined
+from tilescore.metrics import total
+from tilescore.metrics.base import Parts
+from tilescore.metrics.parts import BANDS
+from tilescore.metrics.scorer import Scorer
+from tilescore.results.states import state_of
+from tilescore.results.table import Rows
+from tilescore.schemas.report import MetricInfo, TileOutcome
+
+NO_VALUE = (
+    "The prediction has no value at any valid pixel{}: each is NaN, infinite, nodata, or more than "
+    f"{FARTHEST_VALUE:,.0f} from the reference's mean. If one side is a radius, or in another "
+    "unit, give its encoding an `offset` or a `scale`."
+)
+
+Measured = Sequence[Parts | Undefined | None]
+"""For each tile: its parts, the reason why it has none, or None if it is to have no row."""
+
+
+def outcomes_of(bands: Bands, predicted: frozenset[str]) -> list[TileOutcome]:
+    """Each tile's coverage, fit and warnings. With named bands, coverage is the least band's."""
+    outcomes = [
+        TileOutcome(
+            id=tile.id,
+            coverage=1,
+            warnings=[*(tile.findings.warnings if tile.findings else ()), *tile.warnings],
+            details={**tile.details},
+            findings=tile.findings,
+        )
+        for tile in next(iter(bands.values())).tiles
+    ]
+    for band, batch in bands.items():
+        valid, covered = batch.valid.tolist(), _covered(batch, predicted).tolist()
+        scale, shift = batch.fit.scale.tolist(), batch.fit.shift.tolist()
+        warnings = [(text, tiles.tolist()) for text, tiles in batch.fit.warnings.items()]
+        for index, outcome in enumerate(outcomes):
+            outcome.device = batch.source.device.name
+            outcome.warnings += batch.warnings[index]
+            if not valid[index]:
+                continue
+            outcome.coverage = min(outcome.coverage, covered[index] / valid[index])
+            if not covered[index]:
+                outcome.error = NO_VALUE.format(f" of band {band}" if band else "")
+                continue
+            outcome.warnings += [text for text, tiles in warnings if tiles[index]]
+            if not band:
+                outcome.scale, outcome.shift = scale[index], shift[index]
+    return outcomes
+
+
+def _covered(batch: Batch, predicted: frozenset[str]) -> Array:
+    """The valid pixels at which every layer that the model supplies has a value."""
+    if not (names := (predicted | batch.tiles[0].predicted) & batch.tiles[0].layers.keys()):
+        return batch.scored
+    covered = ~batch.xp.isnan(batch.prediction)
+    for name in names:
+        covered &= batch.with_bands(batch.has_value(name))
+    return covered.sum(PIXELS)  # type: ignore[no-any-return]
+
+
+def rows_of(
+    scorer: Scorer, measured: Measured, outcomes: list[TileOutcome], with_details: bool = False
+) -> Rows:
+    """One metric's rows. What it records beside a score goes, `with_details`, to the tile's own."""
+    scores, reasons = [np.nan] * len(measured), {}
+    bands: dict[str, dict[int, Parts]] = {}
+    for row, parts in enumerate(measured):
+        if parts is None or outcomes[row].error:
+            continue
+        if isinstance(parts, Undefined):
+            if not scorer.is_curve:
+                reasons[row] = str(parts)
+            continue
+        details = scorer.take_details(parts)
+        if scorer.has_state:
+            for band, band_parts in parts.get(BANDS, {"": parts}).items():
+                bands.setdefault(band, {})[row] = band_parts
+        if scorer.is_curve:
+            continue
+        try:
+            scores[row] = scorer.score(parts)
+        except Undefined as reason:
+            reasons[row] = str(reason)
+        else:
+            if details and with_details:
+                outcomes[row].details[scorer.info.name] = details
+    return Rows(np.array(scores), reasons, {band: state_of(bands[band]) for band in bands})
+
+
+def total_rows(
+    weights: Mapping[str, float], metrics: Mapping[str, MetricInfo], terms: Mapping[str, Rows]
+) -> Rows:
+    """The weighted total of each tile's scores."""
+    scores = np.full(len(next(iter(terms.values())).scores), np.nan)
+    reasons: dict[int, str] = {}
+    columns = {name: metrics[name].badness(rows.scores).tolist() for name, rows in terms.items()}  # type: ignore[arg-type, attr-defined]
+    for row in range(len(scores)):
+        badness = {name: c[row] if c[row] == c[row] else None for name, c in columns.items()}
+        if any(row in rows.reasons or badness[name] is not None for name, rows in terms.items()):
+            scores[row], reason = total.add_up(weights, badness)
+            reasons |= {row: reason} if reason else {}
+    return Rows(scores, reasons)

@@ -1,0 +1,208 @@
+"""From a tile's files to its scores: the step that offline scoring and workers share."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from math import prod
+
+from tilescore.backends.devices import CPU
+from tilescore.batches.suspicions import CutFrom, Origin, examine
+from tilescore.batches.tile import Tile
+from tilescore.batches.validity import SIDES
+from tilescore.datasets.files import TileFiles
+from tilescore.datasets.layout import REFERENCE_LAYERS
+from tilescore.datasets.metadata import TileMetadata
+from tilescore.decoding.grids import Grids, reference_first
+from tilescore.decoding.layers import decode_layers, with_single_bands
+from tilescore.errors import InvalidInput, InvalidLayout, MissingLayer
+from tilescore.evaluation.suite import Suite
+from tilescore.rasters import Header
+from tilescore.results.table import ResultsTable
+from tilescore.schemas.protocol import Protocol
+
+
+def waits_for_scene(protocol: Protocol, metadata: TileMetadata) -> bool:
+    """Whether something must be fitted to a tile's whole scene before the tile can be scored."""
+    return bool(metadata.scene) and (protocol.coregister or protocol.align_over == "scene")
+
+
+def check_tile(
+    suite: Suite, tile_id: str, headers: Mapping[str, Header], metadata: TileMetadata
+) -> None:
+    """Raises whatever can be refused without pixels. The prediction may be left out."""
+    _check(suite, tile_id, headers, metadata)
+
+
+def load_tile(suite: Suite, files: TileFiles) -> Tile:
+    """A tile ready for scoring: on its reference's grid, examined and co-registered."""
+    if files.alignment is None and waits_for_scene(suite.protocol, files.metadata):
+        raise InvalidInput(f"Tile {files.id} needs the fit of its scene, which has none yet.")
+    tile, origin = decode_with_origin(suite, files)
+    findings = examine(suite.protocol, tile, origin)
+    if findings.evidence or findings.labels or findings.sketch:
+        tile = replace(tile, findings=findings)
+    return aligned(suite, tile, files)
+
+
+def decode_tile(suite: Suite, files: TileFiles) -> Tile:
+    """Reads, checks and decodes the layers that the suite reads, north up."""
+    return decode_with_origin(suite, files)[0]
+
+
+def decode_with_origin(suite: Suite, files: TileFiles) -> tuple[Tile, Origin]:
+    """`decode_tile`, and what examining the tile needs to know of its files."""
+    rasters = {name: files.decode(name) for name in files.layers if name in suite.layers}
+    headers = {name: raster.header for name, raster in rasters.items()}
+    grids, size = _check(suite, files.id, headers, files.metadata)
+    layers, resampled, origin = decode_layers(grids, rasters)
+    suite.check(files.id, layers, size)  # Only the pixels show whether three bands are one.
+    if at := files.metadata.position:
+        origin = replace(origin, cut_from=CutFrom(at.source, at.source_size, (at.row, at.column)))
+    predicted = frozenset(files.predicted) - set(SIDES)
+    details = {"resample": resampled} if resampled else {}
+    sun, north = files.metadata.sun, _north(headers) if "ortho" in headers else 0.0
+    return Tile(files.id, layers, size, sun, predicted, details=details, north=north), origin
+
+
+def aligned(suite: Suite, tile: Tile, files: TileFiles) -> Tile:
+    """A decoded tile with its own horizontal shift removed, or with what its scene was given."""
+    scene = files.alignment
+    if suite.protocol.coregister:
+        from tilescore.batches.coregistration import estimate
+        from tilescore.evaluation.shifting import shifted
+
+        offset = scene.offset if scene else estimate(suite.protocol, [tile])
+        tile = shifted(suite.protocol, tile, files, offset)
+    return replace(tile, fit=scene.fit, warnings=tile.warnings + scene.warnings) if scene else tile
+
+
+def score_tiles(suite: Suite, tiles: Iterable[TileFiles], *, strict: bool = False) -> ResultsTable:
+    """The results of the tiles, in order. Bad input fails its own tile, or raises if `strict`."""
+    return ResultsTable.concatenate(_tables(suite, tiles, strict))
+
+
+def _tables(suite: Suite, tiles: Iterable[TileFiles], strict: bool) -> Iterator[ResultsTable]:
+    batch: list[Tile] = []
+    values = 0
+    for files, load in loaders(suite, tiles):
+        try:
+            batch.append(load())
+        except InvalidInput as error:
+            if strict:
+                raise
+            yield from _score_batch(suite, batch, strict)
+            yield _failed(files.id, error)
+            batch, values = [], 0
+            continue
+        values += batch[-1].size
+        if values >= 3 * suite.device.batch_values:
+            yield from _score_batch(suite, batch, strict)
+            batch, values = [], 0
+    yield from _score_batch(suite, batch, strict)
+
+
+def loaders(
+    suite: Suite, tiles: Iterable[TileFiles]
+) -> Iterator[tuple[TileFiles, Callable[[], Tile]]]:
+    """Each tile with a call that loads it. For a GPU, threads decode ahead while it is busy."""
+    if suite.device is CPU:
+        yield from ((files, partial(load_tile, suite, files)) for files in tiles)
+        return
+    waiting: deque[tuple[TileFiles, Future[Tile], int]] = deque()
+    held = 0
+    with ThreadPoolExecutor(thread_name_prefix="tilescore-decode") as pool:
+        for files in tiles:
+            try:
+                values = prod(files.header("reference").shape)
+            except InvalidInput:
+                values = 0  # Loading it will say why.
+            waiting.append((files, pool.submit(load_tile, suite, files), values))
+            held += values
+            while held > suite.device.batch_values:
+                first, loading, values = waiting.popleft()
+                held -= values
+                yield first, loading.result
+        yield from ((files, loading.result) for files, loading, _ in waiting)
+
+
+def _check(
+    suite: Suite, tile_id: str, headers: Mapping[str, Header], metadata: TileMetadata
+) -> tuple[Grids, tuple[float, float] | None]:
+    """The rules for the layers of a tile that passes, and its pixel size."""
+    if "reference" not in headers:
+        raise MissingLayer(f"Tile {tile_id} has no reference. Add one, or remove the tile.")
+    grids = Grids(suite.protocol, tile_id, headers["reference"])
+    layouts = grids.check({name: own for name, own in headers.items() if name in suite.layers})
+    size = _pixel_size(layouts, metadata)
+    layouts = with_single_bands(suite.protocol, layouts)
+    suite.check(tile_id, {name: header.bands or header for name, header in layouts.items()}, size)
+    _check_scene(suite.protocol, tile_id, headers["reference"], metadata)
+    return grids, size
+
+
+def _check_scene(
+    protocol: Protocol, tile_id: str, reference: Header, metadata: TileMetadata
+) -> None:
+    if protocol.align_over == "scene" and not metadata.scene:
+        raise InvalidLayout(
+            f"Tile {tile_id} has no scene, which `align_over: scene` needs. Name one in a scene "
+            "column of tiles.csv, or give whole scenes and --tile-size (`tile_size` in Python)."
+        )
+    if reference.bands and (protocol.coregister or protocol.align_over == "scene"):
+        raise InvalidInput(
+            f"Tile {tile_id} has named bands, which are aligned one by one. "
+            "Remove `coregister` and `align_over` from the protocol."
+        )
+    if (at := metadata.position) and (
+        at.size != reference.shape[1:]
+        or at.row + at.size[0] > at.source_size[0]
+        or at.column + at.size[1] > at.source_size[1]
+    ):
+        raise InvalidLayout(
+            f"The position of tile {tile_id} has another size than its reference, or leaves its "
+            "source. Correct it, or leave it out."
+        )
+
+
+def _score_batch(suite: Suite, batch: list[Tile], strict: bool) -> list[ResultsTable]:
+    try:
+        return [suite.score(batch)] if batch else []
+    except InvalidInput as error:  # about values, which headers do not show
+        if strict:
+            raise
+        if len(batch) == 1:
+            return [_failed(batch[0].id, error)]
+        return [table for tile in batch for table in _score_batch(suite, [tile], strict)]
+
+
+def _failed(tile_id: str, error: InvalidInput) -> ResultsTable:
+    return ResultsTable.of_failures({tile_id: str(error)})
+
+
+def _pixel_size(
+    headers: Mapping[str, Header], metadata: TileMetadata
+) -> tuple[float, float] | None:
+    if metadata.pixel_size:
+        return metadata.pixel_size
+    # Never from a model's own files: it could claim coarse pixels, and so gentle slopes.
+    own = {name: header for name, header in headers.items() if name in REFERENCE_LAYERS}
+    for _, header in reference_first(own):
+        if header.shape[1:] == headers.get("reference", header).shape[1:] and (
+            size := header.pixel_size
+        ):
+            return size
+    return None
+
+
+def _north(headers: Mapping[str, Header]) -> float:
+    """The direction of true north, from the first of the benchmark's layers that is on a map."""
+    own = {name: header for name, header in headers.items() if name in REFERENCE_LAYERS}
+    for _, header in reference_first(own):
+        from tilescore.rasters.north import true_north
+
+        return true_north(header)
+    return 0.0

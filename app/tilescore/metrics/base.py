@@ -1,0 +1,216 @@
+"""The base class of every metric, built in or not."""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self, TypeAlias, get_args
+
+from pydantic import BaseModel, ConfigDict, PrivateAttr
+
+from tilescore.backends.arrays import PIXELS, Array, namespace
+from tilescore.errors import InvalidMetric, InvalidProtocol, Undefined
+from tilescore.schemas.protocol import Kind, Protocol
+from tilescore.schemas.report import Aggregate, Best, MetricInfo
+from tilescore.schemas.spec import Reduction
+
+Combination = Literal["sum", "mean", "min", "max", "cat"]
+
+Parts: TypeAlias = dict[str, Any]
+"""Named arrays with one entry per tile, from which `finalize` makes a score."""
+
+
+class Metric(BaseModel):
+    """A way to score a prediction. Fields are its options, set by a protocol's `params`.
+
+    Write only the stages that the metric needs:
+
+    - `pointwise(self, prediction, reference, …)` returns a pixel map. The framework masks it.
+    - `calculate_score(self, prediction, reference, mask, …)` returns a number per tile, or a dict
+      of named parts. Without it, the parts are the map's `sum` and `count`.
+    - `finalize(self, **parts)` turns one tile's parts, or many tiles' combined, into a number.
+
+    The first two take annotated parameters, which are bound by name to layers shaped
+    [tiles, bands, rows, columns]. A default makes a layer optional.
+    """
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True, defer_build=True
+    )
+
+    best: ClassVar[Best]
+    """`"min"`, `"max"`, or the value that a perfect prediction gets."""
+    unit: ClassVar[str] = ""
+    version: ClassVar[int] = 1
+    """Raise it whenever scores change: a leaderboard never mixes versions."""
+    kinds: ClassVar[tuple[Kind, ...]] = ("elevation", "depth", "image", "mask")
+    """The kinds of data on which the metric means something."""
+    needs_pixel_size: ClassVar[bool] = False
+    needs_data_range: ClassVar[bool] = False
+    cpu_only: ClassVar[bool] = False
+    """Whether it needs NumPy's arrays, even on a GPU worker."""
+    pixelwise: ClassVar[bool] = True
+    """Whether it makes sense over scattered pixels, as a stratum leaves them."""
+    aggregations: ClassVar[tuple[Aggregate, ...]] = ()
+    """The ways to pool tiles, the default first. Left empty, they follow from the stages."""
+    reductions: ClassVar[Mapping[str, Combination]] = {}
+    """How each part combines across tiles. Parts that are not listed are summed."""
+    uses_reduction: ClassVar[bool] = False
+    """Whether `calculate_score` calls `self.reduce`, so that `reduction` has an effect."""
+    recorded: ClassVar[tuple[str, ...]] = ()
+    """Parts that are shown beside a tile's score instead of going to `finalize`."""
+
+    all_or_none: ClassVar[str | None] = None
+    """A reason for null that is the model's choice. A run that has it on only some tiles is not
+    ranked, since it would have picked the tiles of its average."""
+
+    _reduction: Reduction = PrivateAttr("mean")
+    _is_pooled: bool = PrivateAttr(False)
+
+    def reduce(self, pixel_map: Array, mask: Array) -> Array:
+        """Each tile's mean of `pixel_map` inside `mask`, or what else `reduction` asks for."""
+        if self._reduction == "none":
+            return pixel_map
+        reduced: Array = self.reduce_parts(**masked_sum(pixel_map, mask))
+        return reduced
+
+    def reduce_parts(self, sum: Any, count: Any) -> Any:
+        """The mean of a map from its sum and count, or the sum if `reduction` asks for it."""
+        # Pydantic's own way to a private attribute takes longer than the rest of a tile's score.
+        summed = (self.__pydantic_private__ or {}).get("_reduction") == "sum"
+        return sum if summed else sum / count
+
+    @staticmethod
+    def erode_mask(mask: Array, size: int) -> Array:
+        """Where a `size`×`size` window around the pixel is inside the tile and wholly in `mask`."""
+        eroded: Array = namespace(mask).zeros_like(mask)
+        rows, columns = (length - size + 1 for length in mask.shape[-2:])
+        if rows > 0 and columns > 0:
+            down = mask[..., :rows, :].copy()
+            for step in range(1, size):
+                down &= mask[..., step : step + rows, :]
+            centres = eroded[..., size // 2 :, size // 2 :][..., :rows, :columns]
+            centres[...] = down[..., :columns]
+            for step in range(1, size):
+                centres &= down[..., step : step + columns]
+        return eroded
+
+    def check_protocol(self, name: str, protocol: Protocol) -> None:
+        """Refuse a protocol under which the metric, called `name` there, cannot work."""
+        if protocol.kind not in self.kinds:
+            raise InvalidProtocol(
+                f"{name} scores {' and '.join(self.kinds)}, not {protocol.kind}. "
+                "Remove it, or change the protocol's `kind`."
+            )
+
+    def check_tile(self, tile_id: str, shape: tuple[int, ...]) -> None:
+        """Refuse a reference of these bands, rows and columns, by raising `InvalidInput`."""
+
+    def check_class(self) -> None:
+        """Refuse a class that cannot be scored with, and say how to mend it."""
+        name = type(self).__name__
+        if not hasattr(self, "pointwise") and not hasattr(self, "calculate_score"):
+            raise InvalidMetric(f"{name} computes nothing. Write `pointwise` or `calculate_score`.")
+        best = getattr(self, "best", None)
+        if best not in ("min", "max") and not isinstance(best, int | float):
+            raise InvalidMetric(
+                f'{name} does not say what is best. Set `best` to "min", "max" or a target value.'
+            )
+        for attribute, values, choices in (
+            ("reductions", self.reductions.values(), get_args(Combination)),
+            ("aggregations", self.aggregations, get_args(Aggregate)),
+        ):
+            if unknown := [value for value in values if value not in choices]:
+                raise InvalidMetric(
+                    f"{name}.{attribute} holds {unknown[0]!r}. Choose from: {', '.join(choices)}."
+                )
+        if (finalize := getattr(self, "finalize", None)) and not hasattr(self, "calculate_score"):
+            try:
+                inspect.signature(finalize).bind(sum=0, count=0)
+            except TypeError:
+                raise InvalidMetric(
+                    f"{name}.finalize gets the parts of a map. Write `finalize(self, sum, count)`."
+                ) from None
+        pools = hasattr(self, "finalize") or self.averages_its_map()
+        if "micro" in self.aggregations and not pools:
+            raise InvalidMetric(
+                f"{name} lists micro, but has no way to pool tiles. "
+                "Return parts from `calculate_score`, and write `finalize`."
+            )
+
+    def averages_its_map(self) -> bool:
+        """Whether a tile's score is the mean of its pixel map."""
+        return not hasattr(self, "calculate_score") and not hasattr(self, "finalize")
+
+    def ways_to_aggregate(self) -> tuple[Aggregate, ...]:
+        """`aggregations`, or what follows from the stages."""
+        if self.aggregations:
+            return tuple(self.aggregations)
+        if hasattr(self, "finalize"):
+            return "micro", "macro"
+        return ("macro", "micro") if self.averages_its_map() else ("macro",)
+
+    def configured(self, reduction: Reduction, *, is_pooled: bool = False) -> Self:
+        """A copy with another `reduction`, which knows whether its tiles will be pooled."""
+        copy = self.model_copy()
+        copy._reduction, copy._is_pooled = reduction, is_pooled
+        return copy
+
+    def describe(
+        self, name: str, aggregate: Aggregate | None = None, kind: Kind | None = None
+    ) -> MetricInfo:
+        """What users are told about the metric."""
+        self.check_class()
+        return MetricInfo(
+            name=name,
+            best=self.best,
+            unit="" if kind == "image" and self.unit == "m" else self.unit,
+            aggregate=aggregate or self.ways_to_aggregate()[0],
+            version=self.version,
+            description=inspect.cleandoc(type(self).__doc__ or ""),
+        )
+
+
+class Curve(Metric):
+    """A result that is a table of points, such as a histogram, rather than one number.
+
+    List it under a protocol's `curves`. Write `calculate_score` to return named parts, as for any
+    metric that pools, and `columns` to turn the parts of any set of tiles into the curve.
+    """
+
+    best = "min"
+    aggregations = ("micro",)
+    units: ClassVar[Mapping[str, str]]
+    """Each column's name, in order, with its unit."""
+
+    @abstractmethod
+    def columns(self, **parts: Any) -> Mapping[str, Any]:
+        """The values of each column, from the merged parts."""
+
+    def finalize(self, **parts: Any) -> float:
+        """A curve has no score."""
+        raise Undefined("it is a curve")
+
+
+def masked_sum(pixel_map: Array, mask: Array) -> Parts:
+    """Each tile's `sum` and `count` of a map inside a mask."""
+    mask = mask_for(pixel_map, mask)
+    total = namespace(mask).where(mask, pixel_map, 0).sum(PIXELS, dtype=float)
+    return {"sum": total, "count": mask.sum(PIXELS)}
+
+
+def mask_for(pixel_map: Array, mask: Array) -> Array:
+    """`mask` with the bands of `pixel_map`. A map that merges bands needs all of them valid."""
+    shape: tuple[int, ...] = getattr(pixel_map, "shape", ())
+    if len(shape) != 4 or (shape[0], *shape[2:]) != (mask.shape[0], *mask.shape[2:]):
+        raise ValueError(
+            f"its map is shaped {shape}, but its inputs are {mask.shape}. "
+            "Keep all four axes, as `keepdims=True` does."
+        )
+    if shape[1] not in (1, mask.shape[1]):
+        raise ValueError(f"its map has {shape[1]} bands, but the reference has {mask.shape[1]}")
+    if pixel_map.dtype.kind == "c":
+        raise TypeError("its map is complex. Return real numbers, such as its `abs`.")
+    if shape[1] == mask.shape[1]:
+        return mask
+    merged: Array = namespace(mask).broadcast_to(mask.all(1, keepdims=True), shape)
+    return merged

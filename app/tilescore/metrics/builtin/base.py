@@ -1,0 +1,74 @@
+"""The form that most built-in metrics take: one output of a shared pass, averaged."""
+
+import math
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from tilescore.backends.arrays import Array, placed
+from tilescore.backends.kernel import Pass
+from tilescore.batches.batch import Batch
+from tilescore.batches.strata import Groups, Totals, selected_totals
+from tilescore.errors import Undefined
+from tilescore.metrics.base import Metric, Parts
+from tilescore.schemas.protocol import Kind
+from tilescore.schemas.report import Aggregate
+
+
+class SurfaceMetric(Metric):
+    """A metric of heights or depths."""
+
+    kinds: ClassVar[tuple[Kind, ...]] = ("elevation", "depth")
+
+
+class PassMean(Metric):
+    """The mean of one output of a kernel. The score and the pixel map come from the same pass."""
+
+    aggregations: ClassVar[tuple[Aggregate, ...]] = ("macro", "micro")
+    output: ClassVar[int] = 0
+    """Which of the kernel's outputs."""
+    when_empty: ClassVar[str] = "no pixel counts"
+    """The reason for a null, where the pass covers no pixel."""
+
+    @abstractmethod
+    def over(self, batch: Batch) -> Pass:
+        """The pass. A stencil's is smaller than the tile, and centred on it."""
+
+    def pointwise(self, batch: Batch) -> Array:
+        values = self.over(batch.parent or batch).maps()[self.output]
+        if not values.size:
+            raise Undefined(self.when_empty)
+        top, left = (
+            (whole - own) // 2 for whole, own in zip(batch.shape[2:], values.shape[2:], strict=True)
+        )
+        return placed(values, batch.shape[2:], top, left, np.nan)
+
+    def calculate_score(self, batch: Batch) -> Parts:
+        if batch.selected is None:
+            return self.parts(batch, self.over(batch))
+        values = self.over(batch.parent or batch).maps()
+        return self.parts(batch, selected_totals(batch, values))
+
+    def calculate_groups(self, batch: Batch, groups: Groups) -> Parts:
+        """`calculate_score`, with an entry for each group of each tile."""
+        return self.parts(batch, groups.totals(self.over(batch)))
+
+    def parts(self, batch: Batch, totals: Pass | Totals) -> Parts:
+        """What is kept of the pass's sums."""
+        return {"sum": totals.sums[self.output], "count": totals.count}
+
+    def finalize(self, sum: float, count: float) -> float:
+        if not count:
+            raise Undefined(self.when_empty)
+        return float(self.reduce_parts(sum, count))
+
+    def averages_its_map(self) -> bool:
+        return type(self).finalize is PassMean.finalize
+
+
+class PassRootMean(PassMean):
+    """The square root of such a mean."""
+
+    def finalize(self, sum: float, count: float) -> float:
+        return math.sqrt(super().finalize(sum, count))

@@ -1,0 +1,200 @@
+"""Yes/no maps. Each ratio is one formula over the four counts, pooled over tiles by default."""
+
+import math
+from abc import abstractmethod
+from typing import ClassVar
+
+from pydantic import NonNegativeFloat
+
+from tilescore.backends.arrays import Array, extent
+from tilescore.backends.kernel import (
+    NAN,
+    ONE,
+    ZERO,
+    Kernel,
+    Number,
+    Pass,
+    clip,
+    f32,
+    log,
+    where_valid,
+)
+from tilescore.batches.batch import Batch, shared
+from tilescore.batches.strata import Groups
+from tilescore.errors import InvalidProtocol, Undefined
+from tilescore.metrics.base import Metric, Parts
+from tilescore.metrics.builtin.base import PassMean
+from tilescore.schemas.protocol import Protocol
+from tilescore.schemas.report import Best
+
+NO_PROBABILITIES = "the prediction holds no probabilities"
+LEAST_PROBABILITY = f32(1e-7)
+"""Probabilities are held to this, so that one confident mistake costs 16.1 and not infinity."""
+
+
+class MaskMetric(Metric):
+    """A metric of one sort of mask."""
+
+    kinds = ("mask",)
+    labels: ClassVar[str] = "binary"
+
+    def check_protocol(self, name: str, protocol: Protocol) -> None:
+        super().check_protocol(name, protocol)
+        if protocol.labels != self.labels:
+            preset = "binary-mask" if self.labels == "binary" else "segmentation"
+            raise InvalidProtocol(
+                f"{name} needs `labels: {self.labels}`, but the protocol has {protocol.labels}. "
+                f"Remove it, or extend {preset}."
+            )
+
+
+@Kernel
+def _outcomes(
+    y: int, x: int, prediction: Array, reference: Array, threshold: Number
+) -> tuple[f32, f32, f32, f32]:
+    yes = where_valid(ONE if prediction[y, x] >= threshold else ZERO, prediction[y, x])
+    true = reference[y, x]
+    return yes * true, yes * (ONE - true), (ONE - yes) * true, (ONE - yes) * (ONE - true)
+
+
+@shared
+def outcomes(batch: Batch) -> Pass:
+    """True positives, false positives, false negatives and true negatives."""
+    # An integer prediction says yes wherever it is not zero, whatever the threshold.
+    whole = batch.tiles[0].layers["prediction"].dtype.kind != "f"
+    threshold = f32(0.5 if whole else batch.protocol.threshold)
+    return _outcomes(batch.shape, batch.prediction, batch.reference, threshold)
+
+
+class TruePositives(PassMean, MaskMetric):
+    """How many pixels are predicted yes, and are. Saying yes everywhere has the most."""
+
+    best: ClassVar[Best] = "max"
+    unit = "px"
+    aggregations = ("micro", "macro")
+    output: ClassVar[int] = 0
+
+    def over(self, batch: Batch) -> Pass:
+        return outcomes(batch)
+
+    def finalize(self, sum: float, count: float) -> float:
+        return sum
+
+
+class FalsePositives(TruePositives):
+    """How many pixels are predicted yes, and are not. Saying no everywhere has none."""
+
+    best = "min"
+    output = 1
+
+
+class FalseNegatives(TruePositives):
+    """How many pixels are predicted no, and are yes. Saying yes everywhere has none."""
+
+    best = "min"
+    output = 2
+
+
+class TrueNegatives(TruePositives):
+    """How many pixels are predicted no, and are. Saying no everywhere has the most."""
+
+    output = 3
+
+
+class CountRatio(MaskMetric):
+    """A score from the four counts. It is null where the reference has no yes, and 0 for 0/0."""
+
+    best = "max"
+    aggregations = ("micro", "macro")
+
+    @abstractmethod
+    def ratio(self, tp: float, fp: float, fn: float, tn: float) -> float:
+        """The formula."""
+
+    def calculate_score(self, batch: Batch) -> Parts:
+        return dict(zip(("tp", "fp", "fn", "tn"), outcomes(batch).sums, strict=True))
+
+    def calculate_groups(self, batch: Batch, groups: Groups) -> Parts:
+        """`calculate_score`, with an entry for each group of each tile."""
+        return dict(zip(("tp", "fp", "fn", "tn"), groups.totals(outcomes(batch)).sums, strict=True))
+
+    def finalize(self, tp: float, fp: float, fn: float, tn: float) -> float:
+        if not tp + fn:
+            raise Undefined("the reference has no pixel that says yes")
+        try:
+            return self.ratio(tp, fp, fn, tn)
+        except ZeroDivisionError:
+            return 0.0
+
+
+class Precision(CountRatio):
+    """TP / (TP + FP): the share of predicted yeses that are right. It is blind to misses."""
+
+    def ratio(self, tp: float, fp: float, fn: float, tn: float) -> float:
+        return tp / (tp + fp)
+
+
+class Recall(CountRatio):
+    """TP / (TP + FN): the share of true yeses that are found. It is blind to false alarms."""
+
+    def ratio(self, tp: float, fp: float, fn: float, tn: float) -> float:
+        return tp / (tp + fn)
+
+
+class F1(CountRatio):
+    """2 TP / (2 TP + FP + FN), also called Dice. It is blind to true negatives."""
+
+    def ratio(self, tp: float, fp: float, fn: float, tn: float) -> float:
+        return 2 * tp / (2 * tp + fp + fn)
+
+
+class Iou(CountRatio):
+    """Intersection over union, TP / (TP + FP + FN). It is blind to true negatives."""
+
+    def ratio(self, tp: float, fp: float, fn: float, tn: float) -> float:
+        return tp / (tp + fp + fn)
+
+
+class Tversky(CountRatio):
+    """Tversky's index, TP / (TP + α FP + β FN). It is blind to true negatives."""
+
+    alpha: NonNegativeFloat = 0.5
+    beta: NonNegativeFloat = 0.5
+
+    def ratio(self, tp: float, fp: float, fn: float, tn: float) -> float:
+        return tp / (tp + self.alpha * fp + self.beta * fn)
+
+
+class Mcc(CountRatio):
+    """Matthews' correlation between prediction and reference, from −1 to 1. A constant gets 0."""
+
+    def ratio(self, tp: float, fp: float, fn: float, tn: float) -> float:
+        if not tn + fp:
+            raise Undefined("the reference has no pixel that says no")
+        return (tp * tn - fp * fn) / math.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))
+
+
+def surprise(likelihood: Number) -> Number:
+    """−ln of the probability given to the truth."""
+    return abs(log(clip(likelihood, LEAST_PROBABILITY, ONE)))
+
+
+@Kernel
+def _surprises(y: int, x: int, prediction: Array, reference: Array, holds: Number) -> tuple[f32]:
+    given = prediction[y, x] if reference[y, x] == ONE else ONE - prediction[y, x]
+    return (surprise(given) if holds else NAN,)
+
+
+class BinaryCrossEntropy(PassMean, MaskMetric):
+    """Mean −ln of the probability given to the truth. Confident mistakes weigh most."""
+
+    best = "min"
+    unit = "nat"
+    all_or_none = NO_PROBABILITIES
+    when_empty = NO_PROBABILITIES
+
+    def over(self, batch: Batch) -> Pass:
+        least, greatest, _ = extent(batch.prediction)
+        # Clipped logits would pass for perfect probabilities.
+        holds = (least >= -1e-6) & (greatest <= 1 + 1e-6)
+        return _surprises(batch.shape, batch.prediction, batch.reference, holds)

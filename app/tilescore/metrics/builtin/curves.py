@@ -1,0 +1,54 @@
+"""Results that are curves."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from tilescore.backends.arrays import Array, to_host
+from tilescore.backends.selection import tally
+from tilescore.batches.batch import Batch
+from tilescore.batches.strata import Groups
+from tilescore.metrics.base import Combination, Curve, Parts
+
+_SHIFT = 21
+"""A float32's leading 11 bits are its sign and its logarithm, to four steps an octave."""
+_BINS = 2**11 + 16
+"""With some to spare, since rows of counts that are 4 KiB apart contend for the cache."""
+_LEAST_ERROR = 2.0**-20
+
+
+class ErrorDistribution(Curve):
+    """The histogram of the error. Bins widen with their distance from 0, four to an octave."""
+
+    kinds = ("elevation", "depth", "image")
+    units: ClassVar[Mapping[str, str]] = {"from": "m", "to": "m", "pixels": "px", "share": ""}
+    reductions: ClassVar[Mapping[str, Combination]] = {"bins": "cat", "pixels": "cat"}
+
+    def calculate_score(self, batch: Batch) -> Parts:
+        return _histograms(list(to_host(batch.error)))
+
+    def calculate_groups(self, batch: Batch, groups: Groups) -> Parts:
+        return _histograms(groups.split(batch.error))
+
+    def columns(self, bins: Array, pixels: Array) -> dict[str, Array]:  # type: ignore[override]
+        inner, outer = (
+            ((bins.astype(np.uint32) + step) << _SHIFT).view(np.float32) for step in (0, 1)
+        )
+        # Errors too small to matter, and so the perfect pixels, share one bin about 0.
+        tiny = abs(inner) < _LEAST_ERROR
+        low = np.where(tiny, -_LEAST_ERROR, np.minimum(inner, outer))
+        high = np.where(tiny, _LEAST_ERROR, np.maximum(inner, outer))
+        low, first, which = np.unique(low, return_index=True, return_inverse=True)
+        counts = np.bincount(which, pixels).astype(int)
+        return {"from": low, "to": high[first], "pixels": counts, "share": counts / counts.sum()}
+
+
+def _histograms(errors: list[Array]) -> Parts:
+    bins, pixels = [], []
+    for error in errors:
+        [(used, counts)] = tally((error.view(np.uint32) >> _SHIFT)[None], _BINS)
+        is_number = used & 0x3FC != 0x3FC  # A hole has every bit of its exponent set.
+        bins.append(used[is_number].astype(np.int16))
+        pixels.append(counts[is_number])
+    return {"bins": bins, "pixels": pixels}

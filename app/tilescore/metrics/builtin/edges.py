@@ -1,0 +1,109 @@
+"""Whether scarps and rims are where they belong: the boundary F-score."""
+
+import math
+
+from tilescore.backends.arrays import Array, count, framed
+from tilescore.backends.kernel import Kernel, Number, Rows, f32, i32, u8
+from tilescore.backends.selection import percentiles
+from tilescore.batches.batch import Batch, shared
+from tilescore.batches.surface import gradient, has_relief, steepness, steps, surfaces
+from tilescore.errors import Undefined
+from tilescore.metrics.base import Parts
+from tilescore.metrics.builtin.base import SurfaceMetric
+
+_PREDICTED, _TRUE, _USABLE = u8(1), u8(2), u8(4)
+_NONE = u8(0)
+
+# Whole-metre terrain has many gradients that equal the threshold. Rounding must not make edges of
+# some of them.
+_TIE = 1 + 1e-6
+
+
+@Kernel
+def _flags(
+    y: int, x: int, prediction: Array, true: Array, threshold: Number, down: Number, across: Number
+) -> tuple[u8]:
+    south, east = gradient(prediction, y, x, down, across)
+    predicted = math.sqrt(south * south + east * east)
+    flags = (_PREDICTED if predicted > threshold else _NONE) | _USABLE
+    flags |= _TRUE if true[y, x] > threshold else _NONE
+    return (u8(flags) if predicted == predicted else _NONE,)
+
+
+def _column_flags(y: int, x: int, flags: Array) -> tuple[u8, u8]:
+    three = flags[y + 1, x] | flags[y + 2, x] | flags[y + 3, x]
+    return u8(three), u8(three | flags[y, x] | flags[y + 4, x])
+
+
+def _matches(y: int, x: int, rows: Rows, flags: Array) -> tuple[i32, i32, i32, i32, i32, i32, i32]:
+    own = flags[y + 2, x + 2]
+    # The 13 pixels within a distance of 2.
+    near = flags[y + 2, x] | rows[0][x + 1] | rows[1][x + 2] | rows[0][x + 3] | flags[y + 2, x + 4]
+    usable, true, predicted = own & _USABLE != 0, own & _TRUE != 0, own & _PREDICTED != 0
+    near_true, near_predicted = near & _TRUE != 0, near & _PREDICTED != 0
+    return (
+        i32(usable),
+        i32(predicted),
+        i32(true),
+        i32(predicted & near_true),
+        i32(true & near_predicted),
+        i32(usable & near_true),
+        i32(usable & near_predicted),
+    )
+
+
+_match = Kernel(_matches, _column_flags, 4)
+
+
+@shared
+def _counts(batch: Batch) -> Parts:
+    prediction, reference = surfaces(batch)
+    spacing = steps(batch.pixel_size)
+    [true] = steepness(batch.shape, reference, *spacing).maps()
+    [threshold] = percentiles(true, count(true) if batch.has_holes else batch.valid, [85])
+    threshold = batch.xp.where(has_relief(batch), threshold * _TIE, batch.xp.inf).astype(f32)
+    [flags] = _flags(batch.shape, prediction, true, threshold, *spacing).maps()
+    sums = _match(batch.shape, framed(flags, 2, 0)).sums
+    names = "usable", "predicted", "true", "correct", "found", "near_true", "near_predicted"
+    return dict(zip(names, sums, strict=True))
+
+
+def _f1(precision: float, recall: float) -> float:
+    return 2 * precision * recall / (precision + recall) if precision and recall else 0.0
+
+
+class DbfScore(SurfaceMetric):
+    """Boundary F-score: F1 of the edges that have one on the other side within 2 pixels.
+
+    Edges are steeper than the reference's 85th percentile. It is blind to their sign, and noise
+    that puts edges everywhere can reach 0.74: see `dbf_skill`.
+    """
+
+    best = "max"
+    pixelwise = False
+    needs_pixel_size = True
+    aggregations = ("macro", "micro")
+
+    def calculate_score(self, batch: Batch) -> Parts:
+        return _counts(batch)
+
+    def finalize(self, **counts: float) -> float:
+        if not counts["true"]:
+            raise Undefined("the reference is flat, or has no edges")
+        if not counts["predicted"]:
+            return 0.0
+        return _f1(counts["correct"] / counts["predicted"], counts["found"] / counts["true"])
+
+
+class DbfSkill(DbfScore):
+    """`dbf_score` above chance, (F − F₀) / (1 − F₀): 0 for noise and 1 for perfect edges.
+
+    F₀ is the score that edges placed at random would get. It is blind to the edges' sign.
+    """
+
+    def finalize(self, **counts: float) -> float:
+        score, usable = super().finalize(**counts), counts["usable"]
+        if counts["near_true"] == usable:
+            raise Undefined("every pixel of the reference is near an edge")
+        chance = _f1(counts["near_true"] / usable, counts["near_predicted"] / usable)
+        return (score - chance) / (1 - chance)

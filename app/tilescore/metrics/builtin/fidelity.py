@@ -1,0 +1,147 @@
+"""How close an image is to its reference. Means run over valid pixels and bands."""
+
+import math
+from functools import cache
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from tilescore.backends.arrays import Array
+from tilescore.backends.kernel import NAN, ONE, Kernel, Number, Pass, f32, f64, shrunk, u32
+from tilescore.backends.windows import gaussian, similarity
+from tilescore.batches.batch import Batch, errors
+from tilescore.batches.strata import Totals
+from tilescore.errors import Undefined
+from tilescore.metrics.base import Parts
+from tilescore.metrics.builtin.base import PassMean
+from tilescore.metrics.builtin.shape import angle
+from tilescore.schemas.report import Best
+
+PSNR_CEILING = 120.0
+
+
+class ImageMean(PassMean):
+    """A mean over the pixels of an image, or of any raster of measurements."""
+
+    kinds = ("image", "elevation", "depth")
+
+
+class L1(ImageMean):
+    """Mean absolute error, mean |e|, in the image's own units. It favours blur."""
+
+    best: ClassVar[Best] = "min"
+    output = 1
+
+    def over(self, batch: Batch) -> Pass:
+        return errors(batch)
+
+
+class Mse(L1):
+    """Mean squared error, mean e². It favours blur, and outliers weigh most."""
+
+    output = 2
+
+
+@Kernel
+def _charbonnier(y: int, x: int, error: Array, epsilon: Number) -> tuple[f32]:
+    return (f32(math.sqrt(error[y, x] * error[y, x] + epsilon * epsilon)),)
+
+
+class Charbonnier(ImageMean):
+    """Mean √(e² + ε²): `l1` with a rounded tip. A perfect prediction scores ε."""
+
+    best = "min"
+
+    epsilon: float = Field(default=1e-3, ge=1e-12, le=1e12)
+
+    def over(self, batch: Batch) -> Pass:
+        return _charbonnier(batch.shape, batch.error, f32(self.epsilon))
+
+
+class Psnr(Mse):
+    """Peak signal-to-noise ratio, 10 log₁₀(R² / MSE), from one MSE over all bands; at most 120.
+
+    It favours blur. Its pixel map is the squared error.
+    """
+
+    best = "max"
+    unit = "dB"
+    needs_data_range = True
+
+    def parts(self, batch: Batch, totals: Pass | Totals) -> Parts:
+        parts = super().parts(batch, totals)
+        return {**parts, "sum": parts["sum"] / batch.data_range**2}
+
+    def finalize(self, sum: float, count: float) -> float:
+        return -10 * math.log10(max(sum / count, 10 ** (-PSNR_CEILING / 10)))
+
+
+class Ssim(ImageMean):
+    """Structural similarity (Wang et al. 2004): Gaussian 11×11 windows of σ 1.5, band by band.
+
+    It is nearly blind to a small change of brightness in bright areas.
+    """
+
+    best = "max"
+    needs_data_range = True
+    when_empty = "the tile has no valid 11×11 window"
+
+    def over(self, batch: Batch) -> Pass:
+        levels = batch.offset.astype(f32), f32(batch.data_range)
+        kernel = similarity(gaussian(1.5, 5), 1.0)
+        return kernel(shrunk(batch.reference, 10), batch.prediction, batch.reference, *levels)
+
+
+@cache
+def _spectral_angle(bands: int) -> Kernel:
+    def spectral_angle(
+        y: int,
+        x: int,
+        prediction: Array,
+        reference: Array,
+        rows: Number,
+        zero: Number,
+        unit: Number,
+    ) -> tuple[f32]:
+        """From a tile's bands, one below the other."""
+        pp = gg = ee = eg = 0.0
+        for band in range(bands):
+            p = f64(prediction[band * rows + y, x]) - zero
+            g = f64(reference[band * rows + y, x]) - zero
+            pp, gg, ee, eg = pp + p * p, gg + g * g, ee + (p - g) * (p - g), eg + (p - g) * g
+        # |p × g| is |e × g|, which is exactly 0 for equal vectors.
+        cross, dot = math.sqrt(abs(ee * gg - eg * eg)), gg + eg
+        between = angle(f32(cross / gg), f32(dot / gg))
+        between = f32(90) if pp == 0 else between
+        return (between * unit if gg > 0 else NAN,)
+
+    return Kernel(spectral_angle)
+
+
+class Sam(PassMean):
+    """Spectral angle (Kruse et al. 1993): the mean angle between the pixels' vectors of bands.
+
+    It is blind to brightness. Zero references are skipped, and a zero prediction is a right angle.
+    """
+
+    best = "min"
+    kinds = ("image",)
+    when_empty = "no valid pixel has a reference other than zero"
+
+    angle: Literal["radians", "degrees"] = "radians"
+
+    @property
+    def unit(self) -> str:  # type: ignore[override]
+        return "rad" if self.angle == "radians" else "°"
+
+    def over(self, batch: Batch) -> Pass:
+        tiles, bands, rows, columns = batch.shape
+        if bands == 1:
+            raise Undefined("the image has one band")
+        sides = (
+            side.reshape(tiles, 1, -1, columns) for side in (batch.prediction, batch.reference)
+        )
+        # What a true 0 was rounded to, so that zero vectors come out exactly.
+        zero = (-batch.offset).astype(f32)
+        unit = f32(math.pi / 180) if self.angle == "radians" else ONE
+        return _spectral_angle(bands)((tiles, 1, rows, columns), *sides, u32(rows), zero, unit)

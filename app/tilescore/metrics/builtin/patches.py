@@ -1,0 +1,142 @@
+"""Whether small patches of the prediction look like real terrain, wherever they are.
+
+Positions and directions come from integer arithmetic written out here. A library's generator may
+change between releases, and every score would change with it.
+"""
+
+from functools import cache, lru_cache
+
+import numpy as np
+from pydantic import Field
+
+from tilescore.backends.arrays import Array, per_tile, to_host
+from tilescore.backends.kernel import NAN, ZERO, Kernel, Number, f32
+from tilescore.batches.batch import Batch
+from tilescore.errors import Undefined
+from tilescore.metrics.base import Parts
+from tilescore.metrics.builtin.base import SurfaceMetric
+
+SIDE = 7
+NO_PATCH = f"the tile has no valid {SIDE}×{SIDE} patch"
+
+
+def _scrambled(count: int, bits: int) -> Array:
+    """The first `count` numbers of a fixed shuffle of 0 … 2**bits − 1."""
+    numbers = np.arange(count, dtype=np.uint64)
+    # Each step is one-to-one: an odd multiplier, a constant added, and a shift folded in.
+    for odd in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB) * 2:
+        numbers = (numbers * np.uint64(odd) + np.uint64(odd >> 32)) & np.uint64(2**bits - 1)
+        numbers ^= numbers >> np.uint64(bits // 2 + 1)
+    return numbers
+
+
+@cache
+def directions(center: bool) -> Array:
+    """A fixed random orthonormal basis, one direction per row."""
+    size = SIDE * SIDE
+    radius, turn = (_scrambled(2 * size * size, 48).reshape(2, size, size) + 0.5) / 2**48
+    q, r = np.linalg.qr(np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * turn))
+    # These signs make the factorisation unique, whichever routine found it.
+    basis = (q * np.sign(np.diag(r))).T
+    # Taking the mean out of each direction equals taking it out of each patch.
+    centred: Array = basis - center * basis.mean(axis=1, keepdims=True)
+    return centred.astype(f32)
+
+
+@lru_cache(maxsize=16)
+def _candidates(rows: int, columns: int, draws: int) -> Array:
+    """Flat indices of patches' top left corners, in a fixed random order."""
+    width = columns - SIDE + 1
+    places = (rows - SIDE + 1) * width
+    bits = places.bit_length()
+    shuffled = _scrambled(min(draws, 2**bits), bits)
+    row, column = np.divmod(shuffled[shuffled < places].astype(np.int64), width)
+    corners: Array = (row * columns + column).astype(np.uint32)
+    return corners
+
+
+def corners(rows: int, columns: int, patches: int, valid: Array | None) -> Array:
+    """The first `patches` candidates that are `valid`, sorted so that memory is read in order."""
+    draws = 4 * patches
+    while True:
+        found = _candidates(rows, columns, draws)
+        found = found if valid is None else found[valid.take(found)]
+        if len(found) >= patches or draws >= 2 * rows * columns:
+            return np.sort(found[:patches])
+        draws *= 4
+
+
+@lru_cache(maxsize=16)
+def _corners_without_holes(rows: int, columns: int, patches: int) -> Array:
+    return corners(rows, columns, patches, None)
+
+
+@Kernel
+def _gathered(y: int, x: int, tile: Array, corner: Array, columns: Number) -> tuple[f32]:
+    """Pixel `y` of patch `x`, from a flattened tile."""
+    return (tile[np.uint64(y // SIDE * columns + y % SIDE) + corner[x]],)
+
+
+@Kernel
+def _squared_gap(y: int, x: int, first: Array, second: Array) -> tuple[f32]:
+    gap = first[y, x] - second[y, x]
+    return (gap * gap,)
+
+
+class PatchSwd(SurfaceMetric):
+    """Sliced Wasserstein distance between the two sides' 7×7 patches, squared.
+
+    It compares the mix of textures in a tile, and is blind to where each one lies.
+    """
+
+    best = "min"
+    pixelwise = False
+    unit = "m²"
+    aggregations = ("macro",)
+
+    patches: int = Field(default=4096, ge=1, le=1_000_000)
+    """The most patches to draw from a tile."""
+    center: bool = True
+    """Subtract each patch's mean, so that texture counts and height does not."""
+
+    def calculate_score(self, batch: Batch) -> Parts:
+        if min(batch.shape[2:]) < SIDE:
+            raise Undefined(NO_PATCH)
+        tiles, _, rows, columns = batch.shape
+        chosen = [_corners_without_holes(rows, columns, self.patches)] * tiles
+        if batch.has_holes:
+            centres = to_host(self.erode_mask(~batch.xp.isnan(batch.prediction), SIDE))
+            valid = centres.reshape(tiles, -1)[:, SIDE // 2 * (columns + 1) :]
+            chosen = [corners(rows, columns, self.patches, own) for own in valid]
+        # As many tiles as the device takes values at once: on a CPU, one tile fills the cache.
+        step = max(batch.source.device.batch_values // (SIDE * SIDE * self.patches), 1)
+        groups = [slice(start, start + step) for start in range(0, tiles, step)]
+        sums = [self._squared_gaps(batch, group, chosen[group]) for group in groups]
+        counts = [SIDE * SIDE * len(own) for own in chosen]
+        return {"sum": batch.xp.concatenate(sums), "count": counts}
+
+    def _squared_gaps(self, batch: Batch, group: slice, chosen: list[Array]) -> Array:
+        xp, most = batch.xp, max(map(len, chosen))
+        # Without holes, one row of corners serves every tile.
+        distinct = chosen if batch.has_holes else chosen[:1]
+        table = np.zeros((len(distinct), most), np.uint32)
+        for row, own in zip(table, distinct, strict=True):
+            row[: len(own)] = own
+        shape, lengths = (len(chosen), 1, SIDE * SIDE, most), [len(own) for own in chosen]
+        flat = (
+            side[group].reshape(len(chosen), -1) for side in (batch.prediction, batch.reference)
+        )
+        basis, projections = xp.asarray(directions(self.center)), []
+        for tiles in flat:
+            [side] = _gathered(shape, tiles, table, np.int64(batch.shape[3])).maps()
+            if min(lengths) < most:  # Holes sort last, and are then left out.
+                side += xp.where(xp.arange(most) < per_tile(xp.asarray(lengths)), ZERO, NAN)
+            projections.append(basis @ side)
+            projections[-1].sort(axis=3)
+        total: Array = _squared_gap(shape, *projections).sums[0]
+        return total
+
+    def finalize(self, sum: float, count: float) -> float:
+        if not count:
+            raise Undefined(NO_PATCH)
+        return sum / count

@@ -1,0 +1,219 @@
+"""Errors in proportion to the value, as depth benchmarks report them.
+
+They compare u, from the prediction, with v, from the reference. For depth these are the depths.
+Elevation has no natural zero, so both are heights over a floor a tenth of R below the reference's
+1st percentile, and at least R/100, where R is the span from its 1st to its 99th percentile.
+"""
+
+import math
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+
+from tilescore.backends.arrays import Array, on_host, to_host
+from tilescore.backends.kernel import ZERO, Kernel, Number, Pass, f32, log
+from tilescore.backends.selection import percentiles
+from tilescore.batches.batch import Batch, shared
+from tilescore.batches.strata import Groups, Totals
+from tilescore.batches.surface import FLAT, LEAST_RELIEF
+from tilescore.errors import Undefined
+from tilescore.metrics.base import Parts
+from tilescore.metrics.builtin.base import PassMean, PassRootMean, SurfaceMetric
+
+PERCENT = f32(100)
+_DECADES = f32(1 / math.log(10))
+
+
+@shared
+def _origin(batch: Batch) -> tuple[Array, Array, Array]:
+    """The arguments of `_magnitudes`. A flat tile's are NaN, so that none of its pixels counts."""
+    if batch.parent:
+        lift, floor, cut = _origin(batch.parent)
+        moved = (batch.offset - batch.parent.offset).astype(f32)
+        return lift + moved, floor, cut - moved
+    if batch.protocol.kind == "depth":
+        lift, floor = batch.offset, batch.xp.full(len(batch.offset), batch.protocol.min_depth)
+    else:
+        low, high = percentiles(batch.reference, batch.valid, [1, 99])
+        span = batch.xp.where(high - low >= LEAST_RELIEF, high - low, np.nan)
+        lift, floor = 0.1 * span - low, 0.01 * span
+    return lift.astype(f32), floor.astype(f32), (floor - lift).astype(f32)
+
+
+def _magnitudes(
+    prediction: Number, reference: Number, lift: Number, floor: Number, cut: Number
+) -> tuple[Number, Number]:
+    # Testing before the lift keeps a floor that is far smaller than the lift's rounding error.
+    u = floor if prediction <= cut else prediction + lift
+    v = floor if reference <= cut else reference + lift
+    return u, v
+
+
+@Kernel
+def _proportions(
+    y: int, x: int, prediction: Array, reference: Array, *origin: Number
+) -> tuple[f32, f32, f32, f32, f32]:
+    u, v = _magnitudes(prediction[y, x], reference[y, x], *origin)
+    gap = abs(u - v)
+    share = gap / v
+    smaller, larger = (u if u < v else v), (v if u < v else u)
+    # Adding `hole` keeps holes in the maps of the comparisons, which NaN would turn into "no".
+    hole = share * ZERO
+    return (
+        share,
+        share * gap,
+        (PERCENT if larger < f32(1.25) * smaller else ZERO) + hole,
+        (PERCENT if larger < f32(1.25**2) * smaller else ZERO) + hole,
+        (PERCENT if larger < f32(1.25**3) * smaller else ZERO) + hole,
+    )
+
+
+@Kernel
+def _logarithms(
+    y: int, x: int, prediction: Array, reference: Array, centre: Number, *origin: Number
+) -> tuple[f32, f32, f32]:
+    u, v = _magnitudes(prediction[y, x], reference[y, x], *origin)
+    d = log(u / v) - centre
+    return d, abs(d) * _DECADES, d * d
+
+
+@Kernel
+def _inverse(
+    y: int, x: int, prediction: Array, reference: Array, *origin: Number
+) -> tuple[f32, f32]:
+    u, v = _magnitudes(prediction[y, x], reference[y, x], *origin)
+    gap = f32(1000) * abs(u - v) / (u * v)
+    return gap, gap * gap
+
+
+@shared
+def _inverse_errors(batch: Batch) -> Pass:
+    return _inverse(batch.shape, batch.prediction, batch.reference, *_origin(batch))
+
+
+@shared
+def _proportional_errors(batch: Batch) -> Pass:
+    return _proportions(batch.shape, batch.prediction, batch.reference, *_origin(batch))
+
+
+@shared
+def _log_errors(batch: Batch) -> Pass:
+    zero = batch.xp.zeros(1, f32)
+    return _logarithms(batch.shape, batch.prediction, batch.reference, zero, *_origin(batch))
+
+
+class _Proportional(PassMean, SurfaceMetric):
+    when_empty = FLAT
+
+    def over(self, batch: Batch) -> Pass:
+        return _proportional_errors(batch)
+
+
+class AbsRel(_Proportional):
+    """Mean relative error, mean |u − v| / v. The lowest or nearest ground weighs most."""
+
+    best = "min"
+
+
+class SqRel(_Proportional):
+    """Mean squared relative error, mean (u − v)² / v. It grows with the relief."""
+
+    best = "min"
+    unit = "m"
+    output = 1
+
+
+class Delta1(_Proportional):
+    """Share of pixels with max(u/v, v/u) < 1.25. It is blind to smaller errors."""
+
+    best = "max"
+    unit = "%"
+    output: ClassVar[int] = 2
+
+
+class Delta2(Delta1):
+    """Share of pixels with max(u/v, v/u) < 1.25². It is blind to smaller errors."""
+
+    output = 3
+
+
+class Delta3(Delta1):
+    """Share of pixels with max(u/v, v/u) < 1.25³. It is blind to smaller errors."""
+
+    output = 4
+
+
+class RmseLog(PassRootMean, SurfaceMetric):
+    """Root mean square of d = ln(u/v). The lowest or nearest ground weighs most."""
+
+    best = "min"
+    output = 2
+    when_empty = FLAT
+
+    def over(self, batch: Batch) -> Pass:
+        return _log_errors(batch)
+
+
+class Log10(PassMean, SurfaceMetric):
+    """Mean |log₁₀(u/v)|. The nearest ground weighs most."""
+
+    best = "min"
+    kinds = ("depth",)
+    output = 1
+
+    def over(self, batch: Batch) -> Pass:
+        return _log_errors(batch)
+
+
+class Imae(PassMean, SurfaceMetric):
+    """Mean absolute error of inverse depth, as KITTI reports it. It barely sees far ground."""
+
+    best = "min"
+    unit = "1/km"
+    kinds = ("depth",)
+
+    def over(self, batch: Batch) -> Pass:
+        return _inverse_errors(batch)
+
+
+class Irmse(Imae, PassRootMean):
+    """Root mean square error of inverse depth, as KITTI reports it. Near outliers dominate it."""
+
+    output = 1
+
+
+class SiLog(SurfaceMetric):
+    """Scale-invariant error, 100 · the standard deviation of ln(u/v). It is blind to scale."""
+
+    best = "min"
+    aggregations = ("macro", "micro")
+
+    def calculate_score(self, batch: Batch) -> Parts:
+        return self._parts(batch, lambda terms: terms)
+
+    def calculate_groups(self, batch: Batch, groups: Groups) -> Parts:
+        """`calculate_score`, with an entry for each group of each tile."""
+        return self._parts(batch, groups.totals)
+
+    def _parts(self, batch: Batch, totals_of: Callable[[Pass], Pass | Totals]) -> Parts:
+        whole = _log_errors(batch)
+        (total, _, square), count = whole.sums, whole.count
+        # Float32 squares about zero can drown a small spread in a large common factor. A GPU
+        # repeats the pass sooner than it can be asked whether they have.
+        if on_host(total) and not (total * total > 0.75 * count * square).any():
+            (total, _, square), count = totals_of(whole).sums, totals_of(whole).count
+            return {"sum": total, "square": square, "count": count}
+        centre = (total / count.clip(1, None)).astype(f32)
+        sides = batch.prediction, batch.reference
+        centred = totals_of(_logarithms(batch.shape, *sides, centre, *_origin(batch)))
+        (total, _, square), count = centred.sums, centred.count
+        if len(count) > len(centre) or (on_host(count) and not on_host(centre)):
+            centre = to_host(centre).repeat(len(count) // len(centre))
+        total, square = total + count * centre, square + (2 * total + count * centre) * centre
+        return {"sum": total, "square": square, "count": count}
+
+    def finalize(self, sum: float, square: float, count: float) -> float:
+        if not count:
+            raise Undefined(FLAT)
+        return 100 * math.sqrt(max(square / count - (sum / count) ** 2, 0))

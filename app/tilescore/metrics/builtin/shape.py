@@ -1,0 +1,113 @@
+"""Errors in the surface's orientation and curvature."""
+
+import math
+
+import numpy as np
+
+from tilescore.backends.arrays import Array
+from tilescore.backends.kernel import ONE, TWO, Kernel, Number, Pass, Rows, f32, shrunk, where_valid
+from tilescore.backends.windows import gaussian, smooth
+from tilescore.batches.batch import Batch, errors, shared
+from tilescore.batches.surface import gradient, steps
+from tilescore.metrics.builtin.base import PassMean, PassRootMean, SurfaceMetric
+
+# Degrees of atan(t) / t as a polynomial in t², highest power first: a Chebyshev fit on [0, 1].
+_FIT = np.polynomial.Chebyshev.interpolate(lambda u: np.arctan(u**0.5) / u**0.5, 7, (0, 1))
+_ARCTANGENT = tuple(np.degrees(_FIT.convert(kind=np.polynomial.Polynomial).coef[::-1]).astype(f32))
+
+
+def angle(opposite: Number, adjacent: Number) -> Number:
+    """atan2 in degrees for `opposite` ≥ 0, to float32's precision, in a form that vectorises."""
+    beside = abs(adjacent)
+    steep = opposite > beside
+    tangent = (beside if steep else opposite) / (opposite if steep else beside)
+    square, series = tangent * tangent, _ARCTANGENT[0]
+    for k in range(1, len(_ARCTANGENT)):
+        series = series * square + _ARCTANGENT[k]
+    acute = f32(90) - series * tangent if steep else series * tangent
+    return f32(180) - acute if adjacent < 0 else acute
+
+
+@Kernel
+def _angles(
+    y: int, x: int, prediction: Array, reference: Array, down: Number, across: Number
+) -> tuple[f32, f32]:
+    py, px = gradient(prediction, y, x, down, across)
+    gy, gx = gradient(reference, y, x, down, across)
+    # From the cross product, since the arccosine of a dot product near 1 is mostly rounding error.
+    dy, dx = py - gy, px - gx
+    twist = gx * dy - gy * dx
+    between = angle(math.sqrt(dy * dy + dx * dx + twist * twist), ONE + py * gy + px * gx)
+    # atan p − atan g = atan((p − g) / (1 + pg))
+    p, g = math.sqrt(py * py + px * px), math.sqrt(gy * gy + gx * gx)
+    steeper = angle(abs(p - g), ONE + p * g)
+    return between, steeper * steeper
+
+
+@shared
+def _orientation_errors(batch: Batch) -> Pass:
+    sides = batch.prediction, batch.reference
+    return _angles(shrunk(batch.reference, 2), *sides, *steps(batch.pixel_size))
+
+
+class NormalAngularError(PassMean, SurfaceMetric):
+    """Mean angle between the surface normals, without the tile's outer ring.
+
+    It is blind to errors in height that leave the slopes as they are.
+    """
+
+    best = "min"
+    unit = "°"
+    needs_pixel_size = True
+    when_empty = "no valid pixel has four valid neighbours"
+
+    def over(self, batch: Batch) -> Pass:
+        return _orientation_errors(batch)
+
+
+class SlopeRmse(NormalAngularError, PassRootMean):
+    """Root mean square difference in slope, atan |∇z|, without the tile's outer ring.
+
+    It is blind to the direction of a slope: an upside-down prediction has the right ones.
+    """
+
+    output = 1
+
+
+def _block_columns(y: int, x: int, error: Array, *others: Number) -> tuple[f32]:
+    return (error[y, x] + error[y + 1, x] + error[y + 2, x] + error[y + 3, x] + error[y + 4, x],)
+
+
+@Kernel
+def _squared_laplacian(y: int, x: int, z: Array, down: Number, across: Number) -> tuple[f32]:
+    centre = TWO * z[y + 2, x + 2]
+    bend = (z[y, x + 2] + z[y + 4, x + 2] - centre) * (down * down)
+    bend += (z[y + 2, x] + z[y + 2, x + 4] - centre) * (across * across)
+    return (bend * bend,)
+
+
+def _in_whole_blocks(y: int, x: int, rows: Rows, error: Array, squares: Array) -> tuple[f32]:
+    block = rows[0][x] + rows[0][x + 1] + rows[0][x + 2] + rows[0][x + 3] + rows[0][x + 4]
+    return (where_valid(squares[y, x], block),)
+
+
+_without_holes = Kernel(_in_whole_blocks, _block_columns, 4)
+
+
+class CurvatureRmse(PassRootMean, SurfaceMetric):
+    """Root mean square Laplacian of the error, after a Gaussian blur of σ = 1 pixel.
+
+    It is blind to offsets and tilts, and to most of the error in broad shapes.
+    """
+
+    best = "min"
+    unit = "1/m"
+    needs_pixel_size = True
+    when_empty = "the tile has no valid 5×5 block"
+
+    def over(self, batch: Batch) -> Pass:
+        # A bias has no curvature, but its rounding errors in the blur would.
+        error, bias = batch.error, errors(batch).means[0].astype(f32)
+        smoothed = smooth(error, bias, gaussian(1.0, 4), "symmetric", holes=batch.has_holes)
+        squares = _squared_laplacian(shrunk(error, 4), smoothed, *steps(batch.pixel_size))
+        return _without_holes(squares.shape, error, *squares.maps()) if batch.has_holes else squares

@@ -1,0 +1,203 @@
+"""Whether the prediction has the right roughness at each wavelength."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from tilescore.backends.arrays import Array, low_frequencies
+from tilescore.backends.kernel import TWO, ZERO, Kernel, Number, f32, f64
+from tilescore.batches.batch import Batch, shared
+from tilescore.batches.surface import FLAT, above, has_relief, scored_planes, surfaces
+from tilescore.errors import Undefined
+from tilescore.metrics.base import Parts
+from tilescore.metrics.builtin.base import SurfaceMetric
+
+LEAST_SIDE = 32
+FLOOR = 1e-12
+"""Power under this share of the reference's mean counts as that much, so that logs stay finite."""
+
+
+@dataclass(frozen=True)
+class Rings:
+    """The rings of equal frequency that are scored, for one size of tile and pixel."""
+
+    numbers: Array
+    """Each ring's cycles along the tile's shorter side."""
+    columns: int
+    """How many columns of the half-plane transform reach into the rings."""
+    order: Array
+    """The transform's coefficients, ring after ring."""
+    starts: Array
+    """Where each ring starts among them, and where the last one ends."""
+    weights: Array
+    """[2, coefficients]: what averages power over a ring, without and with the Laplacian."""
+
+
+def _laplacian_weights(pixel_size: tuple[float, float]) -> tuple[float, float]:
+    """Down and across, in proportion to 1/spacing² so that the operator is round on the ground."""
+    down, across = ((min(pixel_size) / size) ** 2 for size in pixel_size)
+    return down, across
+
+
+@lru_cache(maxsize=16)
+def _rings(rows: int, columns: int, pixel_size: tuple[float, float]) -> Rings:
+    dy, dx = pixel_size
+    side = min(rows * dy, columns * dx)
+    nyquist = math.floor(side / max(pixel_size) + 1e-9) // 2
+    numbers = np.arange(max(2, nyquist // 10), nyquist // 2)
+    if min(rows, columns) < LEAST_SIDE:
+        raise Undefined(f"the tile is under {LEAST_SIDE} pixels across")
+    if len(numbers) < 2:
+        raise Undefined("the tile's shorter side is too short beside its longer pixel")
+    down, across = np.fft.fftfreq(rows)[:, None], np.fft.rfftfreq(columns)
+    across = across[across / dx * side < numbers[-1] + 1]
+    ring = np.floor(np.hypot(down / dy, across / dx) * side + 1e-9).astype(int).ravel()
+    [inside] = np.nonzero((ring >= numbers[0]) & (ring <= numbers[-1]))
+    order = inside[np.argsort(ring[inside], kind="stable")]
+    starts = np.searchsorted(ring[order], numbers)
+    row, column = np.divmod(order, len(across))
+    # Every column but the first stands for its mirror image too.
+    mirrored = np.where(column, 2.0, 1.0)
+    mean = mirrored / np.add.reduceat(mirrored, starts)[ring[order] - numbers[0]]
+    transfer = sum(
+        4 * weight * np.sin(np.pi * frequency) ** 2
+        for weight, frequency in zip(
+            _laplacian_weights(pixel_size), (down[row, 0], across[column]), strict=True
+        )
+    )
+    weights = np.stack([mean, mean / transfer**2])
+    return Rings(
+        numbers, len(across), order.astype(np.uint32), np.append(starts, len(order)), weights
+    )
+
+
+@lru_cache(maxsize=16)
+def _window(size: int, taper: bool) -> Array:
+    return (np.hanning(size) if taper else np.ones(size)).astype(f32)[None]
+
+
+def _laplacian(z: Array, y: int, x: int, down: Number, across: Number) -> Number:
+    centre = TWO * z[y + 1, x + 1]
+    vertical = (z[y, x + 1] + z[y + 2, x + 1] - centre) * down
+    return vertical + (z[y + 1, x] + z[y + 1, x + 2] - centre) * across
+
+
+@Kernel
+def _windowed(
+    y: int,
+    x: int,
+    z: Array,
+    prediction: Array,
+    window_down: Array,
+    window_across: Array,
+    holes: Number,
+    down: Number,
+    across: Number,
+    *plane: Number,
+) -> tuple[f32]:
+    # Any filling of holes adds steps, which swamp a steep spectrum. The Laplacian's spectrum is
+    # nearly level, so zeroing it there leaks little, and its gain is divided out afterwards.
+    if holes:
+        scored = _laplacian(prediction, y, x, down, across)
+        value = _laplacian(z, y, x, down, across) if scored == scored else ZERO
+    else:
+        value = above(z[y + 1, x + 1], y, x, *plane)
+    return (value * window_down[y] * window_across[x],)
+
+
+@Kernel
+def _ring_power(
+    y: int, x: int, transform: Array, order: Array, starts: Array, weights: Array
+) -> tuple[f64]:
+    """The mean power in ring `x`."""
+    total = 0.0
+    for place in range(starts[x], starts[x + 1]):
+        coefficient = transform[order[np.uint64(place)]]
+        real, imaginary = coefficient.real, coefficient.imag
+        total += weights[np.uint64(place)] * (real * real + imaginary * imaginary)
+    return (f64(total),)
+
+
+@shared
+def spectra(batch: Batch, taper: bool) -> tuple[Array, Array, Array]:
+    """The rings' numbers, and the mean power in each, [tiles, rings], on both sides."""
+    xp, (tiles, _, rows, columns) = batch.xp, batch.shape
+    rings = _rings(rows, columns, batch.pixel_size)
+    holes = batch.scored < rows * columns
+    windows = _window(rows, taper), _window(columns, taper)
+    stencil = [f32(weight) for weight in _laplacian_weights(batch.pixel_size)]
+    weights = xp.asarray(rings.weights)[holes.astype(int)] if batch.has_holes else rings.weights[:1]
+    powers = []
+    for side, plane in zip(surfaces(batch), scored_planes(batch), strict=True):
+        trend = plane.terms() if taper else (plane.level, *xp.zeros((2, tiles)))
+        arguments = side, surfaces(batch)[0], *windows, holes, *stencil, *trend
+        [signal] = _windowed(batch.shape, *arguments).maps()
+        transform = low_frequencies(signal, rings.columns).reshape(tiles, -1)
+        tables = rings.order[None], rings.starts[None], weights
+        [power] = _ring_power((tiles, 1, 1, len(rings.numbers)), transform, *tables).maps()
+        powers.append(power[:, 0, 0])
+    floor = FLOOR * powers[1].mean(axis=1, keepdims=True)
+    return rings.numbers, xp.maximum(powers[0], floor), xp.maximum(powers[1], floor)
+
+
+@shared
+def _comparison(batch: Batch, taper: bool) -> Parts:
+    xp = batch.xp
+    numbers, *powers = spectra(batch, taper)
+    rough = has_relief(batch) & (powers[1][:, 0] > 0)
+    predicted, true = (10 * xp.log10(xp.where(rough[:, None], power, 1)) for power in powers)
+    frequency = xp.asarray(np.log10(numbers) - np.log10(numbers).mean())
+    return {
+        "predicted": (predicted - predicted[:, :1]) @ frequency,
+        "true": (true - true[:, :1]) @ frequency,
+        "distance": xp.sqrt(((predicted - true).clip(-30, 30) ** 2).mean(axis=1)),
+        "rough": rough,
+        "whole": batch.scored == math.prod(batch.shape[2:]),
+    }
+
+
+class _Spectral(SurfaceMetric):
+    needs_pixel_size = True
+    pixelwise = False
+    aggregations = ("macro",)
+
+    taper: bool = True
+    """Remove each side's plane and fade its edges. Without it, any tilt dominates the spectrum."""
+
+    def calculate_score(self, batch: Batch) -> Parts:
+        return _comparison(batch, self.taper)
+
+    def _check(self, rough: bool, whole: bool) -> None:
+        if not (whole or self.taper):
+            raise Undefined("the tile has holes, which need `taper`")
+        if not rough:
+            raise Undefined(FLAT if whole else f"{FLAT} between its holes")
+
+
+class PsdRatio(_Spectral):
+    """Log-log slope of the prediction's power spectrum over the reference's: above 1 is too smooth.
+
+    It is blind to sign, amplitude and position, and does not grow steadily with blur.
+    """
+
+    best = 1.0
+
+    def finalize(self, predicted: float, true: float, distance: float, **state: bool) -> float:
+        self._check(**state)
+        return predicted / true + 0.0
+
+
+class PsdDistance(_Spectral):
+    """Root mean square difference of the power spectra, each ring held within ±30 dB.
+
+    It grows steadily with blur, and is blind to sign and position.
+    """
+
+    best = "min"
+    unit = "dB"
+
+    def finalize(self, predicted: float, true: float, distance: float, **state: bool) -> float:
+        self._check(**state)
+        return distance

@@ -1,0 +1,26 @@
+"""A protocol's metrics and curves, built and checked."""
+
+from tilescore.metrics import total
+from tilescore.metrics.scorer import Scorer
+from tilescore.schemas.protocol import Protocol
+
+
+class MetricSet:
+    """All that a protocol measures. It never changes, so threads can share it."""
+
+    def __init__(self, protocol: Protocol) -> None:
+        self.protocol = protocol
+        self.scorers = {str(spec.name): Scorer(spec, protocol) for spec in protocol.metrics}
+        self.curves = {str(spec.name): Scorer(spec, protocol) for spec in protocol.curves}
+        self.metrics = {name: scorer.info for name, scorer in self.scorers.items()}
+        """What users are told of each metric, and of `total` if any has a weight."""
+        self.weights = {str(spec.name): spec.weight for spec in protocol.metrics if spec.weight}
+        if self.weights:
+            self.metrics[total.TOTAL] = total.describe(self.weights, self.metrics)
+        self.measured = self.scorers | self.curves
+        self.layers = frozenset(
+            {"prediction", "reference", "mask"}
+            | {layer for each in self.measured.values() for layer in each.inputs.layers.values()}
+            | {stratum.layer for stratum in protocol.strata.values() if stratum.layer}
+        )
+        """Every layer that scoring may read."""

@@ -1,0 +1,203 @@
+"""Runs a metric's stages: batches to parts, and parts to a number."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from tilescore.backends.arrays import Array
+from tilescore.batches.batch import Bands, Batch, true_values
+from tilescore.batches.strata import Groups
+from tilescore.errors import Undefined
+from tilescore.metrics.base import Metric, Parts, mask_for, masked_sum
+from tilescore.metrics.inputs import Inputs
+from tilescore.metrics.parts import BANDS, by_tile, for_finalize
+
+EMPTY = "the reference has no valid pixel"
+NOT_FINITE = "the metric gave no finite number"
+NO_MASK = "the tile has invalid pixels, and the metric takes no mask"
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What a wrapper's `calculate_score` returns: its base's results, already tile by tile."""
+
+    tiles: list[Parts | Undefined]
+
+
+class Stages:
+    """A metric's stages, with those that it leaves out filled in."""
+
+    def __init__(
+        self,
+        metric: Metric,
+        rebound: dict[str, str] | None = None,
+        slope: tuple[float, float] | None = None,
+    ) -> None:
+        metric.check_class()
+        self.metric = metric
+        self.inputs = Inputs(metric, rebound or {}, slope)
+        self._empty = (
+            f"no valid pixel has a slope of {slope[0]:g}° to {slope[1]:g}°" if slope else EMPTY
+        )
+        self._scores = hasattr(metric, "calculate_score")
+        self._finalize: Callable[..., Any] | None = getattr(metric, "finalize", None)
+        self._needs_whole_tile = self._scores and not self.inputs.sees_holes("calculate_score")
+        self.takes_strata = metric.pixelwise and not self._needs_whole_tile
+        """Whether it makes sense over scattered pixels."""
+        self.measures_groups = not self.inputs.chooses_pixels and (
+            hasattr(metric, "calculate_groups") or not self._scores
+        )
+        """Whether `measure_groups` works, which is quicker than measuring each on its own."""
+        self.reductions, self._recorded = metric.reductions, metric.recorded
+
+    def pixel_map(self, batch: Batch) -> Array:
+        """The metric's map, with NaN at the pixels that do not count."""
+        view = self.inputs.view(batch)
+        if hasattr(self.metric, "pointwise"):
+            values = self.inputs.call("pointwise", {"": view})
+        else:
+            unreduced = Inputs(self.metric.configured("none"), self.inputs.layers)
+            values = unreduced.call("calculate_score", {"": view})
+        masked: Array = view.xp.where(mask_for(values, true_values(view)[2]), values, np.nan)
+        return masked
+
+    def measure(self, bands: Bands) -> list[Parts | Undefined]:
+        """Each tile's parts as plain numbers and lists, or the reason why it has none."""
+        return self.start(bands, [])()
+
+    def measure_groups(self, batch: Batch, groups: Groups) -> list[Parts | Undefined] | None:
+        """`measure` for each group of each tile; None if the metric has no value for a group."""
+        size = groups.pixels.size
+        try:
+            view = self.inputs.view(batch)
+            if self._scores:
+                parts = self.metric.calculate_groups(view, groups)  # type: ignore[attr-defined]
+            else:
+                totals = groups.totals_of([self.pixel_map(batch).astype(float)])
+                parts = {"sum": totals.sums[0], "count": totals.count}
+        except Undefined as error:
+            return [Undefined(*error.args)] * size
+        if len(next(iter(parts.values()))) != size:
+            return None  # Its map merges the bands that the groups are.
+        return [each or Undefined(NOT_FINITE) for each in by_tile(parts, size)]
+
+    def start(self, bands: Bands, results: list[Parts]) -> Callable[[], list[Parts | Undefined]]:
+        """`measure` in two steps, so that a GPU can be given every metric before any is read.
+
+        The arrays to be read are added to `results`, where `Device.fetch` may replace them.
+        """
+        if "" in bands or self.inputs.joins_bands:
+            return self._start(bands, results)
+        each = [self._start({"": batch}, results) for batch in bands.values()]
+        names = list(bands)
+        return lambda: [
+            _of_bands(dict(zip(names, own, strict=True)))
+            for own in zip(*(finish() for finish in each), strict=True)
+        ]
+
+    def _start(self, bands: Bands, results: list[Parts]) -> Callable[[], list[Parts | Undefined]]:
+        size = len(next(iter(bands.values())).tiles)
+        try:
+            views = {band: self.inputs.view(batch) for band, batch in bands.items()}
+            result = self._calculate(views)
+        except Undefined as error:
+            if size > 1 and not self.inputs.takes_batch:
+                raise  # It may be about one tile's values, so each has to be asked alone.
+            reason = Undefined(*error.args)
+            return lambda: [reason] * size
+        first, *others = views.values()
+        counts, pixels = {"scored": first.scored}, first.reference.size
+        for view in others:
+            counts["scored"], pixels = counts["scored"] + view.scored, pixels + view.reference.size
+        least = pixels // size if self._needs_whole_tile else 1
+        results += [counts] if isinstance(result, Measured) else [counts, result]
+
+        def finish() -> list[Parts | Undefined]:
+            tiles = result.tiles if isinstance(result, Measured) else by_tile(result, size)
+            return [
+                Undefined(NO_MASK if count else self._empty)
+                if count < least
+                else parts or Undefined(NOT_FINITE)
+                for count, parts in zip(counts["scored"].tolist(), tiles, strict=True)
+            ]
+
+        return finish
+
+    def _calculate(self, views: Bands) -> Parts | Measured:
+        if not self._scores:
+            return masked_sum(self.inputs.call("pointwise", views), true_values(views[""])[2])
+        result = self.inputs.call("calculate_score", views)
+        if not isinstance(result, dict):
+            if len(shape := getattr(result, "shape", ())) > 1 and not self._finalize:
+                raise ValueError(
+                    f"its score is shaped {shape}, but needs one number per tile. "
+                    "Reduce over bands too: axes (1, 2, 3)."
+                )
+            return result if isinstance(result, Measured) else {"score": result}
+        if not self._finalize and "score" not in result:
+            raise TypeError("it returns named parts, so it needs a `finalize` to combine them")
+        if self.reductions and (unknown := self.reductions.keys() - result.keys()):
+            raise TypeError(f"`reductions` lists {min(unknown)}, which is not one of its parts")
+        return result
+
+    def may_blame_prediction(self, reason: str) -> bool:
+        """Whether a prediction without gaps can have caused this null."""
+        plugged_in = not self.inputs.takes_batch and reason not in (NO_MASK, self._empty)
+        return plugged_in or reason == NOT_FINITE
+
+    def take_details(self, parts: Parts) -> dict[str, Any]:
+        """Remove the recorded entries from a tile's parts, and return them."""
+        if not self._recorded:
+            return {}
+        if BANDS in parts:
+            return {band: self.take_details(own) for band, own in parts[BANDS].items()}
+        # A wrapper marks its own with @, so that they never replace a part of its base.
+        recorded = (name for name in self._recorded if name in parts)
+        return {name.lstrip("@"): np.asarray(parts.pop(name)).tolist() for name in recorded}
+
+    def score(self, parts: Parts) -> float:
+        """The number for one tile's parts, or for many tiles' combined. Raises `Undefined`."""
+        if BANDS in parts:
+            return fmean(map(self.score, parts[BANDS].values()))
+        parts = for_finalize(parts, self.reductions)
+        try:
+            if self._finalize and len(parts) == 1 and "score" in parts:
+                value = self._finalize(parts["score"])
+            elif self._finalize:
+                value = self._finalize(**parts)
+            elif self._scores:
+                value = parts["score"]
+            else:
+                value = self.metric.reduce_parts(**parts)
+        except ZeroDivisionError:
+            raise Undefined(NOT_FINITE) from None
+        if not math.isfinite(value):
+            raise Undefined(NOT_FINITE)
+        return float(value)
+
+    def pooled(self, each: Iterable[Parts]) -> list[float]:
+        """The `score` of each set of combined parts."""
+        try:
+            with np.errstate(all="ignore"):
+                return [self.score(parts) for parts in each]
+        except (Undefined, MemoryError):
+            raise
+        except Exception as error:
+            raise pooling_failed(error) from error
+
+
+def pooling_failed(error: Exception) -> Undefined:
+    """A null for a plug-in that cannot pool, which must not cost a run its other metrics."""
+    return Undefined(f"pooling failed. {type(error).__name__}: {error}")
+
+
+def _of_bands(bands: dict[str, Parts | Undefined]) -> Parts | Undefined:
+    """Null if any band is, so that every tile's average is over the same bands."""
+    for band, parts in bands.items():
+        if isinstance(parts, Undefined):
+            return parts if str(parts) == NOT_FINITE else Undefined(f"in band {band}, {parts}")
+    return {BANDS: bands}

@@ -1,0 +1,1 @@
+"""The results table, and what is read from it: summaries, intervals, comparisons and gates."""

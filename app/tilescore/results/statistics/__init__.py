@@ -1,0 +1,26 @@
+"""Paired statistics over stored scores: comparisons, gates and leaderboard intervals.
+
+All of it reads a benchmark revision's `Frame`, and results tables with the tiles in that order.
+"""
+
+from tilescore.results.statistics.comparison import compare
+from tilescore.results.statistics.estimates import Estimate
+from tilescore.results.statistics.frame import Frame, Labels
+from tilescore.results.statistics.gate import check_policy, gate
+from tilescore.results.statistics.runs import ScoredRun
+from tilescore.results.statistics.standings import estimate, groups, interval, on_slice, selected
+
+__all__ = [
+    "Estimate",
+    "Frame",
+    "Labels",
+    "ScoredRun",
+    "check_policy",
+    "compare",
+    "estimate",
+    "gate",
+    "groups",
+    "interval",
+    "on_slice",
+    "selected",
+]

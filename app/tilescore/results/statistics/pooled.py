@@ -1,0 +1,85 @@
+"""Micro metrics: the pooled value with each cluster of tiles left out in turn."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tilescore.backends.arrays import Array
+from tilescore.metrics.base import Parts
+from tilescore.metrics.scorer import Scorer
+from tilescore.results.states import State, reduction_of, tiles_of
+
+_FOLDS: dict[str, tuple[np.ufunc, float]] = {
+    "sum": (np.add, 0),
+    "mean": (np.add, 0),
+    "min": (np.minimum, math.inf),
+    "max": (np.maximum, -math.inf),
+}
+
+
+def is_smooth(scorer: Scorer) -> bool:
+    """Whether the metric is a function of sums, unlike a median or a maximum."""
+    ways = set(scorer.metric.reductions.values())
+    return scorer.by_class is not None or ways <= {"sum", "mean"}
+
+
+def replicates(scorer: Scorer, bands: list[State], clusters: Array, count: int) -> Array:
+    """The value without each of `count` clusters, given every tile's. Raises `Undefined`."""
+    scores = np.full((len(bands), count), np.nan)
+    without = _class_counts if scorer.by_class else _parts
+    for row, state in zip(scores, bands, strict=True):
+        tiles = tiles_of(state)
+        others = len(tiles) - np.bincount(clusters[tiles], minlength=count)
+        # A band goes with the only cluster that has it.
+        row[others > 0] = scorer.pooled(without(scorer, state, clusters, others))
+    means: Array = np.nanmean(scores, axis=0)
+    return means
+
+
+def _parts(scorer: Scorer, state: State, clusters: Array, others: Array) -> Iterator[Parts]:
+    count, left_out = len(others), np.flatnonzero(others)
+    # The rest stand in for the cluster that is left out, or a plain total would seem too steady.
+    weight = count / (count - 1) if is_smooth(scorer) else 1
+    columns: list[Any] = []
+    for name, part in state.items():
+        if (how := reduction_of(name, scorer.reductions)) == "cat":
+            columns.append(_dropping(part.values, clusters[part.owners], left_out))
+            continue
+        rest = _all_but_each(*_FOLDS[how], part.by_tile(), clusters[part.tiles], count)[left_out]
+        if how in ("sum", "mean"):
+            rest = (rest.T * (weight if how == "sum" else 1 / others[left_out])).T
+        columns.append(rest.tolist() if rest.ndim == 1 else rest)
+    for row in zip(*columns, strict=True):
+        yield dict(zip(state, row, strict=True))
+
+
+def _dropping(values: Array, clusters: Array, left_out: Array) -> Iterator[Array]:
+    return (values[clusters != cluster] for cluster in left_out)
+
+
+def _all_but_each(
+    fold: np.ufunc, start: float, values: Array, clusters: Array, count: int
+) -> Array:
+    """Those before each cluster with those after it. Subtracting from a total would lose digits."""
+    each = np.full((count + 2, *values.shape[1:]), start, float)
+    fold.at(each, clusters + 1, values.astype(float))
+    rest: Array = fold(fold.accumulate(each)[:-2], fold.accumulate(each[::-1])[::-1][2:])
+    return rest
+
+
+def _class_counts(scorer: Scorer, state: State, clusters: Array, others: Array) -> Iterator[Parts]:
+    """Counts add up by label, so each replicate needs one entry a class, not one a tile."""
+    labels, index = np.unique(state["labels"].values, return_inverse=True)
+    names = [name for name in state if name != "labels"]
+    counts = np.array([state[name].values for name in names], float)
+    totals = np.array([np.bincount(index, own) for own in counts])
+    own = clusters[state["labels"].owners]
+    order = np.argsort(own, kind="stable")
+    edges = np.searchsorted(own[order], np.arange(len(others) + 1))
+    for cluster in np.flatnonzero(others):
+        entries = order[edges[cluster] : edges[cluster + 1]]
+        rest = totals - [np.bincount(index[entries], c, len(labels)) for c in counts[:, entries]]
+        present = rest.any(axis=0)
+        yield {"labels": labels[present], **dict(zip(names, rest[:, present], strict=True))}

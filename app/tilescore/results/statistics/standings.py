@@ -1,0 +1,92 @@
+"""For leaderboards: each run's interval, and the runs that cannot be told apart."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean
+
+from tilescore.errors import InvalidInput, Undefined
+from tilescore.results.statistics.estimates import Estimate, estimates
+from tilescore.results.statistics.frame import Frame, Selection, TableRows, refuse_small_slice
+from tilescore.results.statistics.runs import rows_for
+from tilescore.schemas.report import MetricSummary
+from tilescore.schemas.verdicts import Interval, checked_confidence
+
+
+def selected(frame: Frame, tags: Mapping[str, str] | None, hidden: bool) -> Selection:
+    """The tiles of a slice that a user asked to see."""
+    selection = frame.select_hidden(tags) if hidden else frame.select(tags)
+    if selection.empty:
+        raise InvalidInput(selection.empty)
+    return selection
+
+
+def estimate(
+    frame: Frame,
+    table: TableRows,
+    metric: str,
+    tags: Mapping[str, str] | None = None,
+    *,
+    hidden: bool = False,
+) -> Estimate | None:
+    """A run's result on the tiles that have `tags`, or None where the metric is null."""
+    selection = selected(frame, tags, hidden)
+    try:
+        [result] = estimates(frame, metric, selection, [rows_for(frame, table, metric, selection)])
+    except Undefined:
+        return None
+    if hidden:
+        refuse_small_slice(tags, result.tiles)
+    return result
+
+
+def on_slice(
+    frame: Frame, table: TableRows, metric: str, tags: Mapping[str, str]
+) -> tuple[Estimate | None, MetricSummary]:
+    """`estimate`, and the same as users see it: with a target, both the value and the distance."""
+    own = rows_for(frame, table, metric, selection := selected(frame, tags, False))
+    try:
+        [result] = estimates(frame, metric, selection, [own])
+    except Undefined as reason:
+        return None, MetricSummary(value=None, reason=str(reason))
+    summary, info = MetricSummary(value=result.value, n=result.tiles), frame.metric(metric)
+    if not isinstance(info.best, str):
+        summary.distance = result.value
+        if info.aggregate == "macro":
+            scores = own[metric].scores[selection.chosen]
+            summary.value = fmean(scores[scores == scores])
+        else:
+            summary.value, summary.reason = None, "on a slice, only its distance is pooled"
+    return result, summary
+
+
+def interval(result: Estimate, confidence: float = 0.95) -> Interval | None:
+    """The two-sided interval of `result.value`, or None with too few units."""
+    level = (1 + checked_confidence(confidence)) / 2
+    if (noise := result.noise()) is None:
+        return None
+    below, above = noise.reach(level)
+    ends = [result.sign * end + 0.0 for end in (result.badness - below, result.badness + above)]
+    return Interval(low=min(ends), high=max(ends))
+
+
+def side_of_zero(difference: Estimate, confidence: float) -> int:
+    """1 if the interval is wholly on the worse side of zero, −1 if on the better, else 0."""
+    if (noise := difference.noise()) is None:
+        return 0
+    below, above = noise.reach((1 + confidence) / 2)
+    if difference.badness - below > difference.rounding:
+        return 1
+    return -1 if difference.badness + above < -difference.rounding else 0
+
+
+def groups(ranked: Iterable[Estimate], confidence: float = 0.95) -> Iterator[int]:
+    """Each entry's group, from 1, given one metric and slice's estimates with the best first.
+
+    An entry leads a new group if a comparison would call it worse than the last group's leader.
+    Entries are read one at a time, so a page costs only those up to its end.
+    """
+    checked_confidence(confidence)
+    group, leader = 0, None
+    for entry in ranked:
+        if leader is None or side_of_zero(entry.plus(-1, leader), confidence) > 0:
+            group, leader = group + 1, entry
+        yield group

@@ -1,0 +1,1 @@
+"""What users configure and what they get back, as Pydantic models, so that a client is light."""

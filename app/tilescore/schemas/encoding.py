@@ -1,0 +1,148 @@
+"""Encodings: what the stored values of a prediction or a reference mean."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+
+from tilescore.schemas.report import SuspicionCode
+from tilescore.schemas.settings import Settings
+
+MAX_CLASSES = 65_536
+
+Quantity = Literal["depth", "disparity", "log_depth", "labels", "probabilities", "logits"]
+Place = Literal["top_left", "centre", "bottom_centre"]
+
+_COLOUR = re.compile(r"#[0-9a-f]{6}")
+_GROUPS = ({"scale", "offset", "range"}, {"place", "place_size"})
+"""Keys that make one statement together, so that overriding one drops the others."""
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _band_order(bands: str | tuple[int, ...]) -> str | tuple[int, ...]:
+    if isinstance(bands, str):
+        if (bands := bands.lower()) != "y" and sorted(bands) != sorted("rgb"):
+            raise ValueError("give the letters r, g and b in some order, y, or band numbers")
+    elif sorted(bands) != list(range(1, len(bands) + 1)):
+        raise ValueError("give each band's number once, counting from 1")
+    return bands
+
+
+def _label_keys(table: object) -> object:
+    """JSON has only text for keys, so every key is kept as text in one spelling."""
+    if not isinstance(table, Mapping):
+        return table
+    keys = [str(key).strip().lower() for key in table]
+    if bad := [k for k in keys if not (_COLOUR.fullmatch(k) or re.fullmatch(r"-?\d{1,15}", k))]:
+        raise ValueError(
+            f'{bad[0][:40]!r} is neither a whole number nor a colour such as "#ff8000"'
+        )
+    keys = [key if key.startswith("#") else str(int(key)) for key in keys]
+    if len(set(keys)) < len(keys):
+        raise ValueError("a label is given twice")
+    if len({key.startswith("#") for key in keys}) > 1:
+        raise ValueError("give either numbers or colours, not both")
+    return dict(zip(keys, table.values(), strict=True))
+
+
+class Encoding(Settings):
+    """What one side's stored values mean. A key that is left out follows from the file."""
+
+    scale: float | None = None
+    offset: float | None = None
+    """The value is stored · scale + offset."""
+    range: tuple[float, float] | None = None
+    """For images: the stored values of black and white."""
+    nodata: Annotated[tuple[float, ...], BeforeValidator(_as_list), Field(max_length=64)] | None = (
+        None
+    )
+    """The stored values that mark holes. An empty list says that there are none."""
+    quantity: Quantity | None = None
+    """What a depth model or a mask holds."""
+    bands: Annotated[str | tuple[int, ...], AfterValidator(_band_order)] | None = None
+    """The order of the stored bands, as letters or band numbers, or `y` for luma."""
+    labels: (
+        Annotated[
+            dict[str, Annotated[int, Field(ge=-(2**31), lt=2**31)]],
+            BeforeValidator(_label_keys),
+            Field(min_length=1, max_length=MAX_CLASSES),
+        ]
+        | None
+    ) = None
+    """The class of each stored label, or of each colour as `#rrggbb`."""
+    place: Place | None = None
+    """Where on its reference a prediction of another size lies."""
+    place_size: tuple[PositiveInt, PositiveInt] | None = None
+    """If given, the rows and columns of the only predictions that `place` applies to."""
+    accept: Annotated[tuple[SuspicionCode, ...], BeforeValidator(_as_list)] = ()
+    """The suspicions that are no mistake here."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.scale == 0:
+            raise ValueError("a `scale` of 0 would leave no values")
+        if self.range and self.range[0] == self.range[1]:
+            raise ValueError("black and white must differ in `range`")
+        if self.range and self.is_scaled:
+            raise ValueError("`range` already says what `scale` and `offset` would")
+        if self.place_size and not self.place:
+            raise ValueError("`place_size` needs a `place`")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _given_keys(self, whole: SerializerFunctionWrapHandler) -> Any:
+        return {key: value for key, value in whole(self).items() if key in self.given}
+
+    @property
+    def given(self) -> set[str]:
+        """The keys that say something."""
+        return {key for key, value in self if value is not None and (value or key != "accept")}
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether it gives a `scale` or an `offset`."""
+        return self.scale is not None or self.offset is not None
+
+    @property
+    def has_colours(self) -> bool:
+        """Whether its `labels` are colours."""
+        return next(iter(self.labels or ()), "").startswith("#")
+
+    def band_order(self, bands: int) -> list[int]:
+        """For each of so many stored bands, its place in the proper order, from 0."""
+        if isinstance(self.bands, tuple):
+            return [number - 1 for number in self.bands]
+        if self.bands in (None, "y") or bands != 3:
+            return list(range(bands))
+        return ["rgb".index(letter) for letter in self.bands or ""]
+
+
+def corner(place: Place, size: tuple[int, ...], frame: tuple[int, ...]) -> tuple[int, int]:
+    """The row and column of a frame at which a raster of `size` starts; negative if larger."""
+    below, beside = frame[0] - size[0], frame[1] - size[1]
+    if place == "top_left":
+        return 0, 0
+    return int(below / 2) if place == "centre" else below, int(beside / 2)
+
+
+def overridden(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of an encoding once another's have been laid over them. Acceptances add up."""
+    replaced = {key for group in _GROUPS if group & override.keys() for key in group}
+    merged = {key: value for key, value in base.items() if key not in replaced} | dict(override)
+    if base.get("accept") and isinstance(
+        more := _as_list(override.get("accept", [])), list | tuple
+    ):
+        merged["accept"] = [*base["accept"], *(code for code in more if code not in base["accept"])]
+    return merged

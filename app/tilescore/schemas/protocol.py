@@ -1,0 +1,282 @@
+"""Protocols: how to score, and the presets that they start from."""
+
+import math
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from typing import Annotated, Any, Literal, cast, get_args
+
+import yaml
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat
+
+from tilescore.errors import InvalidProtocol, suggestion
+from tilescore.schemas.crop import Crop
+from tilescore.schemas.encoding import Encoding, overridden
+from tilescore.schemas.report import Aggregate, Side
+from tilescore.schemas.settings import Settings, explained
+from tilescore.schemas.spec import MetricSpec, Name
+from tilescore.schemas.stratum import MAX_STRATA, Stratum
+
+Kind = Literal["elevation", "depth", "image", "mask"]
+Align = Literal["none", "shift", "median", "affine", "disparity"]
+Space = Literal["depth", "disparity", "log_depth"]
+
+MAX_METRICS = 256
+
+
+def _both_axes(size: object) -> object:
+    return size if isinstance(size, list | tuple) else (size, size)
+
+
+def _above_the_horizon(sun: tuple[float, ...]) -> tuple[float, ...]:
+    if not (0 <= sun[1] < 90 if len(sun) == 2 else sun[2] > 0):
+        raise ValueError("the sun must be above the horizon, with an incidence from 0 to under 90°")
+    return sun
+
+
+Spacing = Annotated[float, Field(ge=1e-6, le=1e7)]
+PixelSize = Annotated[tuple[Spacing, Spacing], BeforeValidator(_both_axes)]
+Sun = Annotated[
+    tuple[float, ...], Field(min_length=2, max_length=3), AfterValidator(_above_the_horizon)
+]
+
+
+class Protocol(Settings):
+    """How a benchmark is scored."""
+
+    extends: str | None = None
+    """The preset that this protocol started from. Its settings have been copied in."""
+    kind: Kind
+    align: Align = "none"
+    align_over: Literal["tile", "scene"] = "tile"
+    """With one fit for a whole scene, seams between its tiles cost something."""
+    resample: Literal["nearest", "bilinear", "cubic", "average"] | None = None
+    """How to bring a prediction of another grid or size to the reference's, if at all."""
+    coregister: bool = False
+    """Find and remove a horizontal shift of the prediction."""
+    encoding: Encoding = Encoding()
+    """What the predictions' stored values mean. A run may override its keys."""
+    reference_encoding: Encoding = Encoding()
+    """What the references' stored values mean."""
+    pixel_size: PixelSize | None = None
+    """Metres per row and per column. Without it, each tile's own."""
+    sun: Sun | None = None
+    """Compass azimuth and incidence in degrees, or a vector: east, south, up."""
+    crop: Crop | None = None
+    modcrop: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Rows and columns beyond a multiple of this are left out, at the bottom and the right."""
+    crop_border: NonNegativeInt = 0
+    """Pixels left out along each edge."""
+    depth_scale: PositiveFloat | None = None
+    """Integer depths are metres times this, with 0 for missing."""
+    min_depth: PositiveFloat = 1e-6
+    max_depth: PositiveFloat | None = None
+    data_range: Annotated[float, Field(ge=1e-6, le=1e12)] | Literal["type"] | None = None
+    """White less black, or `type` for all of 8 or 16 bits. Only 8-bit references need none."""
+    luma: Literal["exact", "rounded"] | None = None
+    """Score colour images on their BT.601 luma."""
+    quantize: bool = False
+    """Clip and round a predicted image to its reference's type, as saving it would."""
+    labels: Literal["binary", "classes"] = "binary"
+    threshold: float = 0.5
+    """A yes/no prediction says yes from this value."""
+    classes: Annotated[int, Field(ge=1, le=65_536)] | None = None
+    """How many classes there are. Labels outside them are then an error."""
+    ignore_label: int | None = None
+    """Reference pixels with this label are invalid, and predicting it is a miss."""
+    min_coverage: float = Field(default=1.0, ge=0, le=1)
+    """A run with any tile below this is not ranked."""
+    aggregate: Aggregate | None = None
+    """For the metrics that can pool that way and name none of their own."""
+    rank_by: str = ""
+    metrics: list[MetricSpec] = Field(min_length=1, max_length=MAX_METRICS)
+    curves: list[MetricSpec] = Field(default_factory=list, max_length=MAX_METRICS)
+    strata: dict[Name, Stratum] = Field(default_factory=dict, max_length=MAX_STRATA)
+    """Divisions of the pixels, for each class of which the metrics are also given."""
+
+    def __hash__(self) -> int:
+        return hash((self.extends, self.align, self.pixel_size, self.sun, len(self.metrics)))
+
+    @property
+    def value_range(self) -> tuple[float, float]:
+        """References are valid strictly between these, and predictions are clipped to them."""
+        if self.kind != "depth":
+            return -math.inf, math.inf
+        return self.min_depth, self.max_depth or math.inf
+
+    @property
+    def has_preset_max_depth(self) -> bool:
+        """Whether `max_depth` is a data set's own, and was not chosen to score a nearer part."""
+        if not self.max_depth or self.extends not in _presets():
+            return False
+        return bool(self.max_depth == preset_settings(self.extends).get("max_depth"))
+
+    @property
+    def fits_scale(self) -> bool:
+        """Whether predictions are relative: any positive multiple of one scores the same."""
+        return self.align not in ("none", "shift")
+
+    @property
+    def fit_space(self) -> Space:
+        """What a predicted depth is when it is aligned. Any other prediction counts as `depth`."""
+        if (quantity := self.encoding.quantity) in ("depth", "disparity", "log_depth"):
+            return quantity
+        return "disparity" if self.align == "disparity" else "depth"
+
+    @property
+    def is_cropped(self) -> bool:
+        """Whether any part of a tile may be left out."""
+        return bool(self.crop or self.crop_border or self.modcrop > 1)
+
+    @property
+    def has_luma_side(self) -> bool:
+        """Whether either side is stored as luma, so that the two may differ in their bands."""
+        return "y" in (self.encoding.bands, self.reference_encoding.bands)
+
+    @property
+    def needs_black(self) -> bool:
+        """Whether any score would change if both images were made brighter by the same amount."""
+        bases = (spec.params.get("base") for spec in self.metrics)
+        names = {spec.metric for spec in self.metrics}
+        names |= {base.get("metric", "") for base in bases if isinstance(base, dict)}
+        return bool(self.luma or names & {"ssim", "sam", "lpips", "niqe"})
+
+    def encoding_of(self, side: Side) -> Encoding:
+        """The encoding of one side."""
+        return self.encoding if side == "prediction" else self.reference_encoding
+
+    def side_of(self, layer: str) -> Side | None:
+        """The side that a layer is, or that a metric's `inputs` make it."""
+        if layer in ("prediction", "reference"):
+            return "prediction" if layer == "prediction" else "reference"
+        for side in get_args(Side) if layer not in ("mask", "ortho") else ():
+            if any(spec.inputs.get(side) == layer for spec in self.metrics):
+                return cast(Side, side)
+        return None
+
+    def is_predicted(self, layer: str) -> bool:
+        """Whether a layer's role makes it the model's, and so lie where the prediction does."""
+        if side := self.side_of(layer):
+            return side == "prediction"
+        bound = (spec.inputs.get("log_var", "log_var") for spec in self.metrics)
+        return layer not in ("mask", "ortho") and layer in bound
+
+    def with_encoding(self, encoding: Mapping[str, Any] | None) -> "Protocol":
+        """The protocol for a run that gives keys of its own for the predictions' encoding."""
+        if not encoding:
+            return self
+        merged = overridden(self.encoding.model_dump(), encoding)
+        with explained("The encoding", "key", Encoding):
+            protocol = self.model_copy(update={"encoding": Encoding.model_validate(merged)})
+        check_settings(protocol)
+        return protocol
+
+    def window(self, rows: int, columns: int) -> tuple[slice, slice] | None:
+        """The part of a tile of this size that is scored, or None if the crop does not fit."""
+        rows, columns = rows - rows % self.modcrop, columns - columns % self.modcrop
+        kept = self.crop.window(rows, columns) if self.crop else (range(rows), range(columns))
+        if kept is None or min(map(len, kept)) <= 2 * self.crop_border:
+            return None
+        down, across = (slice(k.start + self.crop_border, k.stop - self.crop_border) for k in kept)
+        return down, across
+
+
+_KINDS_OF_SETTING: dict[str, tuple[Kind, ...]] = {
+    "align": ("elevation", "depth", "image"),
+    **dict.fromkeys(("depth_scale", "min_depth", "max_depth"), ("depth",)),
+    "coregister": ("elevation",),
+    **dict.fromkeys(("luma", "quantize"), ("image",)),
+    **dict.fromkeys(("labels", "threshold", "classes", "ignore_label"), ("mask",)),
+}
+_KINDS_OF_ENCODING: dict[str, tuple[Kind, ...]] = {
+    "range": ("image",),
+    "bands": ("image",),
+    "labels": ("mask",),
+    "quantity": ("depth", "mask"),
+}
+_QUANTITIES = {"depth": get_args(Space), "mask": ("labels", "probabilities", "logits")}
+
+
+def presets() -> dict[str, str]:
+    """Each preset's name and description."""
+    return {name: preset["description"] for name, preset in _presets().items()}
+
+
+def check_settings(protocol: Protocol) -> None:
+    """Refuse settings that contradict each other, or that would do nothing."""
+    for name, stratum in protocol.strata.items():
+        if name in ("band", "class", "scene"):
+            raise InvalidProtocol(
+                f"Slices by `{name}` need no stratum. Give this one another name."
+            )
+        if stratum.of == "slope" and protocol.kind not in ("elevation", "depth"):
+            raise InvalidProtocol(f"There are no slopes in {protocol.kind} data. Remove {name}.")
+        if stratum.layer and protocol.is_predicted(stratum.layer):
+            raise InvalidProtocol(f"A model cannot choose its own strata, as it would for {name}.")
+    changed = protocol.model_dump(exclude_defaults=True, include=set(_KINDS_OF_SETTING))
+    for name in changed:
+        if protocol.kind not in _KINDS_OF_SETTING[name]:
+            raise InvalidProtocol(f"`{name}` would do nothing to {protocol.kind}. Remove it.")
+    if (idle := "classes" if protocol.labels == "binary" else "threshold") in changed:
+        raise InvalidProtocol(f"`{idle}` would do nothing with `labels: {protocol.labels}`.")
+    for name in ("encoding", "reference_encoding"):
+        _check_encoding(protocol, name, getattr(protocol, name))
+    if protocol.align_over == "scene":
+        if protocol.align in ("none", "median"):
+            raise InvalidProtocol(
+                "`align_over: scene` needs an `align` of shift, affine or disparity."
+            )
+        if any(spec.inputs.keys() & {"prediction", "reference"} for spec in protocol.metrics):
+            raise InvalidProtocol(
+                "A scene has one fit, so no metric's `inputs` can replace a side."
+            )
+    if protocol.value_range[0] >= protocol.value_range[1]:
+        raise InvalidProtocol("No depth is valid: `max_depth` must be above `min_depth`.")
+
+
+def _check_encoding(protocol: Protocol, name: str, encoding: Encoding) -> None:
+    for key, kinds in _KINDS_OF_ENCODING.items():
+        if key in encoding.given and protocol.kind not in kinds:
+            raise InvalidProtocol(
+                f"`{key}` in `{name}` would do nothing to {protocol.kind}. Remove it."
+            )
+    quantities = _QUANTITIES.get(protocol.kind, ())
+    if encoding.quantity and encoding.quantity not in quantities:
+        raise InvalidProtocol(
+            f"{encoding.quantity} is not a `quantity` of {protocol.kind}. "
+            f"Choose from: {', '.join(quantities)}."
+        )
+    if encoding.bands == "y" and not protocol.luma:
+        raise InvalidProtocol(f"`bands: y` in `{name}` needs a protocol that scores on `luma`.")
+    is_soft = encoding.quantity in ("probabilities", "logits")
+    if encoding.labels and is_soft and (encoding.has_colours or protocol.labels == "binary"):
+        raise InvalidProtocol(f"These `labels` cannot apply to {encoding.quantity}, in `{name}`.")
+    if encoding.labels and encoding.is_scaled and not is_soft:
+        raise InvalidProtocol(f"`labels` in `{name}` are stored values, and take no `scale`.")
+    if encoding.place and name == "reference_encoding":
+        raise InvalidProtocol("A prediction is placed on its reference. Set `place` in `encoding`.")
+
+
+@cache
+def _presets() -> dict[str, dict[str, Any]]:
+    text = files("tilescore.schemas").joinpath("presets.yaml").read_bytes()
+    return dict(yaml.safe_load(text))
+
+
+def preset_settings(name: object) -> dict[str, Any]:
+    """A preset's settings, with those that it inherits."""
+    if not isinstance(name, str) or name not in _presets():
+        raise InvalidProtocol(
+            f"There is no preset called {name}. {suggestion(str(name), _presets())}"
+        )
+    own = {key: value for key, value in _presets()[name].items() if key != "description"}
+    return laid_over(preset_settings(own["extends"]) if "extends" in own else {}, own)
+
+
+def laid_over(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings` laid over others. An encoding keeps the keys that they leave out."""
+    merged = {**base, **settings}
+    for key in ("encoding", "reference_encoding"):
+        if isinstance(base.get(key), Mapping) and isinstance(settings.get(key), Mapping):
+            merged[key] = overridden(base[key], settings[key])
+    return merged

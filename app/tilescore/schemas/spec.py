@@ -1,0 +1,48 @@
+"""How a protocol names and configures one metric."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
+
+from tilescore.schemas.report import Aggregate
+from tilescore.schemas.settings import Settings
+
+Reduction = Literal["mean", "sum", "none"]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.@-]*$", max_length=64)]
+Degrees = Annotated[float, Field(ge=0, le=90)]
+
+
+def _rising(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("the lesser slope comes first")
+    return bounds
+
+
+class MetricChoice(Settings):
+    """A metric with its options. A bare name stands for the metric with its defaults."""
+
+    metric: str
+    params: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, entry: object) -> object:
+        if isinstance(entry, dict) and isinstance(instance := entry.get("metric"), dict):
+            params = instance.get("params", {}) | entry.get("params", {})
+            return entry | instance | {"params": params}
+        return {"metric": entry} if isinstance(entry, str) else entry
+
+
+class MetricSpec(MetricChoice):
+    """One metric of a protocol."""
+
+    name: Name | None = None
+    """What its score is called; by default, as the metric."""
+    aggregate: Aggregate | None = None
+    reduction: Reduction | None = None
+    weight: PositiveFloat | None = None
+    """Its share of `total`."""
+    slope: Annotated[tuple[Degrees, Degrees], AfterValidator(_rising)] | None = None
+    """Score only where the reference's slope is from the first of these, up to the second."""
+    inputs: dict[str, Name] = Field(default_factory=dict)
+    """Layers to use in place of those that the metric's inputs are named after."""

@@ -1,0 +1,52 @@
+"""How a protocol divides pixels into classes of ground."""
+
+from itertools import pairwise
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from tilescore.schemas.settings import Settings
+
+MAX_STRATA = 16
+MAX_STRATUM_CLASSES = 256
+BAND = "band"
+"""The stratum whose classes are an image's bands. It needs no declaring."""
+
+Label = Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)]
+
+
+class Stratum(Settings):
+    """A division of the valid pixels, for each class of which the metrics are also given."""
+
+    of: str = Field(min_length=1, max_length=200)
+    """`slope` (the reference's, in degrees), `reference`, or a layer of the benchmark."""
+    edges: (
+        Annotated[tuple[float, ...], Field(min_length=2, max_length=MAX_STRATUM_CLASSES)] | None
+    ) = None
+    """A class runs from each of these to just under the next."""
+    names: (
+        Annotated[dict[int, Label], Field(min_length=1, max_length=MAX_STRATUM_CLASSES)] | None
+    ) = None
+    """The class of each value of a layer. With neither, each whole value is a class."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.edges and self.names:
+            raise ValueError("give `edges` or `names`, not both")
+        if not self.edges and self.of == "slope":
+            raise ValueError("slopes need `edges`")
+        if any(low >= high for low, high in pairwise(self.edges or ())):
+            raise ValueError("the `edges` must rise")
+        return self
+
+    @property
+    def layer(self) -> str | None:
+        """The layer that it reads, beside the reference."""
+        return None if self.of in ("slope", "reference") else self.of
+
+    @property
+    def labels(self) -> list[str] | None:
+        """Its classes in order, unless they are whatever values the layer holds."""
+        if self.edges:
+            return [f"{low:.12g}-{high:.12g}" for low, high in pairwise(self.edges)]
+        return list(dict.fromkeys(self.names.values())) if self.names else None

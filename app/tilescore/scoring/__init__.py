@@ -1,1 +1,0 @@
-"""Arrays in, numbers out: metrics, kernels, protocols and aggregation."""

@@ -1,0 +1,21 @@
+"""A contract for import-linter. Its own for cycles compares packages, and a service's features
+use each other's queries, so this one compares modules."""
+
+from graphlib import CycleError, TopologicalSorter
+
+from importlinter import Contract, ContractCheck, output
+
+
+class NoCircles(Contract):
+    """No module imports itself by way of others, late and type-only imports included."""
+
+    def check(self, graph, verbose):
+        imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+        try:
+            TopologicalSorter(imports).prepare()
+        except CycleError as error:
+            return ContractCheck(kept=False, metadata={"circle": error.args[1][::-1]})
+        return ContractCheck(kept=True)
+
+    def render_broken_contract(self, check):
+        output.print_error(" -> ".join(check.metadata["circle"]))
