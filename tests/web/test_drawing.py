@@ -9,12 +9,12 @@ import pytest
 
 from tests.service import direct
 from tests.service.asgi import Call, application, asynchronous, until
-from tilescore.service.http.bulkheads import Bulkhead
 from tilescore.batches.batch import Batch
 from tilescore.batches.tile import Tile
 from tilescore.evaluation.maps import TileMaps
 from tilescore.evaluation.suite import suite_for
 from tilescore.metrics.resolving import resolve
+from tilescore.service.http.bulkheads import Bulkhead
 from tilescore.web import drawing_threads, warming
 from tilescore.web.views.tile import figures
 

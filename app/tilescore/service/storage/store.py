@@ -41,7 +41,7 @@ class Store(Protocol):
         """Whether the blob is there, sound or not."""
 
     def delete(self, digests: Sequence[str]) -> None:
-        """Erase those blobs that are there. Only `freeing.collect` knows when that is safe."""
+        """Erase those blobs that are there. Only `garbage.collect` knows when that is safe."""
 
     def check(self) -> None:
         """Raise unless the store can be used."""
