@@ -1,6 +1,6 @@
 """Keeps a run's results table: batch by batch as it is scored, and then metric by metric."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy import bindparam, delete, insert, select
 from sqlalchemy.orm import Session
@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from tilescore.problems import NotFound
 from tilescore.results import arrow
 from tilescore.results.table import Key, ResultsTable, Rows
-from tilescore.service.database import Database
+from tilescore.service.database import Database, chunks
 from tilescore.service.tables import Prediction, ResultBatch, Run, RunResult, Tile
 
 Columns = list[dict[str, object]]
@@ -41,12 +41,17 @@ def from_batches(session: Session, run: Run) -> ResultsTable:
     recorded = names.join(Prediction, Prediction.tile_id == Tile.id).where(
         Prediction.run_id == run.id, Prediction.record.is_not(None)
     )
-    batches = select(ResultBatch.data).where(ResultBatch.run_id == run.id).order_by(ResultBatch.id)
-    streamed = session.scalars(batches.execution_options(yield_per=64))
-    table = ResultsTable.concatenate(map(arrow.from_bytes, streamed))
+    table = ResultsTable.concatenate(_batches(session, run))
     # A tile that was scored, and then replaced by an incomplete one, is missing.
     table = table.arranged(sorted(session.scalars(recorded)))
     return table.arranged(sorted(session.scalars(names)))
+
+
+def _batches(session: Session, run: Run) -> Iterator[ResultsTable]:
+    ids = select(ResultBatch.id).where(ResultBatch.run_id == run.id).order_by(ResultBatch.id)
+    for some in chunks(session.scalars(ids).all(), 64):
+        data = select(ResultBatch.data).where(ResultBatch.id.in_(some)).order_by(ResultBatch.id)
+        yield from map(arrow.from_bytes, session.scalars(data))
 
 
 def columns_of(run: Run, table: ResultsTable, estimates: Mapping[Key, str]) -> Columns:
