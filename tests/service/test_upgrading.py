@@ -9,7 +9,8 @@ from pathlib import Path
 from threading import Event
 
 import pytest
-from sqlalchemy import select, text, update
+from alembic import command
+from sqlalchemy import MetaData, Table, func, select, update
 
 from tests.service import direct, servers
 from tests.service.direct import admin, board, drain, stored, tuned, view
@@ -23,6 +24,7 @@ from tilescore.service import upgrading
 from tilescore.service.aliases import moves
 from tilescore.service.aliases import queries as aliases
 from tilescore.service.comparisons.queries import compare, slices
+from tilescore.service.database import Database, _alembic
 from tilescore.service.gates import verdicts
 from tilescore.service.paging import Paging
 from tilescore.service.requests import NewPromotion, NewWebhook
@@ -209,6 +211,26 @@ def test_a_later_fix_outdates_only_the_protocols_that_it_affects(released, monke
     ]
 
 
+def copy_in_the_released_schema(file, url):
+    """Fill a PostgreSQL database as the release would have, so that the migrations run there."""
+    source, target = Database(file).engine, Database(url).engine
+    config, tables = _alembic(), MetaData()
+    with source.connect() as reading, target.connect() as writing:
+        config.attributes["connection"] = writing
+        command.upgrade(config, "0005")
+        tables.reflect(writing, only=lambda name, _: name != "alembic_version")
+        for table in tables.sorted_tables:
+            released = Table(table.name, MetaData(), autoload_with=reading)
+            for row in reading.execute(select(released)).mappings():
+                writing.execute(table.insert(), dict(row))
+            if (key := table.autoincrement_column) is not None:
+                sequence = func.pg_get_serial_sequence(table.name, key.name)
+                writing.execute(select(func.setval(sequence, func.max(key))))
+        writing.commit()
+    source.dispose()
+    target.dispose()
+
+
 @pytest.mark.parametrize("deployment", ["embedded", "production"])
 def test_a_server_upgrades_by_itself(request, tmp_path, deployment):
     data, settings = (
@@ -221,13 +243,8 @@ def test_a_server_upgrades_by_itself(request, tmp_path, deployment):
         serving = servers.serve(tmp_path, workers=1, **settings)
     else:
         url = request.getfixturevalue("new_postgres_database")()
-        volume = str(tmp_path / "volume")
-        with direct.deployment(tmp_path / "new", database_url=url, storage_url=volume) as service:
-            restore(service, data)
-            with service.database.write() as session:  # Back to the release's own tables.
-                for column in ("encoding", "reencoded_at", "regridded", "automatic"):
-                    session.execute(text(f"ALTER TABLE runs DROP COLUMN {column}"))
-                session.execute(text("UPDATE alembic_version SET version_num = '0005'"))
+        shutil.copytree(data / "rasters", tmp_path / "volume")
+        copy_in_the_released_schema(data / "tilescore.db", url)
         serving = servers.production(tmp_path, url, **settings)
 
     with serving as server, server.http() as http:
