@@ -50,7 +50,16 @@ def copy_runs(rig, sources):
         for n in range(len(sources), RUNS):
             new, source = literal(f"r{n:012x}"), sources[n % len(sources)]
             names = {"model": literal(f"model{n % MODELS}"), "version": literal(str(n))}
-            copy(session, Run, "id", source, id=new, idempotency_key=null(), **names)
+            copy(
+                session,
+                Run,
+                "id",
+                source,
+                id=new,
+                submission_id=literal(RUNS + n),
+                idempotency_key=null(),
+                **names,
+            )
             copy(session, RunResult, "run_id", source, run_id=new)
 
 

@@ -19,14 +19,14 @@ _SIGN, _INFINITY, _ALL = 1 << 31, 0x7F800000, (1 << 32) - 1
 def ranked(rows: Array, indices: Array) -> Array:
     """[n, rows]: the float32 that each index would find in its row if that were sorted."""
     xp = namespace(rows)
-    found: Array = xp.empty(indices.shape, np.uint32)
+    selected: Array = xp.empty(indices.shape, np.uint32)
     bits, indices = xp.ascontiguousarray(rows).view(np.uint32), xp.ascontiguousarray(indices)
-    select[indices.size, THREADS, drivers.stream(xp)](bits, indices, found)
-    return found.view(np.float32)
+    select[indices.size, THREADS, drivers.stream(xp)](bits, indices, selected)
+    return selected.view(np.float32)
 
 
 @cuda.jit  # type: ignore[untyped-decorator]
-def select(bits: Any, indices: Any, found: Any) -> None:
+def select(bits: Any, indices: Any, selected: Any) -> None:
     """A block to an index. It settles the value a byte at a time, from the highest."""
     which, row = divmod(np.int64(cuda.blockIdx.x), bits.shape[0])
     thread, threads = np.int64(cuda.threadIdx.x), np.int64(cuda.blockDim.x)
@@ -38,8 +38,12 @@ def select(bits: Any, indices: Any, found: Any) -> None:
         cuda.syncthreads()
         for place in range(thread, bits.shape[1], threads):
             # Integers that order as the floats do, with holes last.
-            own = np.int64(bits[row, place])
-            key = _ALL if own & ~_SIGN > _INFINITY else own ^ (_ALL if own & _SIGN else _SIGN)
+            value_bits = np.int64(bits[row, place])
+            key = (
+                _ALL
+                if value_bits & ~_SIGN > _INFINITY
+                else value_bits ^ (_ALL if value_bits & _SIGN else _SIGN)
+            )
             if key >> (shift + 8) == settled:
                 cuda.atomic.add(counts, (key >> shift) & 255, 1)
         cuda.syncthreads()
@@ -49,4 +53,4 @@ def select(bits: Any, indices: Any, found: Any) -> None:
         settled = settled << 8 | byte
         cuda.syncthreads()
     if thread == 0:
-        found[which, row] = settled ^ (_SIGN if settled & _SIGN else _ALL)
+        selected[which, row] = settled ^ (_SIGN if settled & _SIGN else _ALL)

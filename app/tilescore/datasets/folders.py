@@ -124,8 +124,8 @@ def _in_folder(
 
 def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
     """Relative names of all files. Links to folders are followed, unless they make a loop."""
-    with os.scandir(folder) as found:
-        entries = [entry for entry in found if not is_junk(entry.name)]
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if not is_junk(entry.name)]
     for entry in entries:
         if not entry.is_dir():
             yield prefix + entry.name

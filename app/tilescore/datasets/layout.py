@@ -25,8 +25,8 @@ _OTHER_TABLE = re.compile(r"(^|/)tiles\.(xlsx?|ods|numbers|tsv|csv\.csv|csv\.txt
 
 def tile_layers(prediction: Mapping[str, T], reference: Mapping[str, T]) -> dict[str, T]:
     """Both sides' layers of one tile. The prediction's side replaces none of the reference's."""
-    own = {name: layer for name, layer in prediction.items() if name not in REFERENCE_LAYERS}
-    return {**own, **reference}
+    predicted = {name: layer for name, layer in prediction.items() if name not in REFERENCE_LAYERS}
+    return {**predicted, **reference}
 
 
 def layer_warnings(references: Mapping[str, Collection[str]], read: Collection[str]) -> list[str]:

@@ -136,9 +136,9 @@ def _name_other_places(ours: _Affixes, theirs: _Affixes) -> bool:
     if ours.folders is theirs.folders is None or (_own(*heads) and _own(*heads[::-1])):
         return True
     whole = f"{heads[0]} {ours.suffix}", f"{heads[1]} {theirs.suffix}"
-    own = _own(*whole), _own(*whole[::-1])
-    numbered = all(any(word[-1].isdigit() for word in side) for side in own)
-    return numbered or all(any(map(_PLACES.fullmatch, side)) for side in own)
+    unshared = _own(*whole), _own(*whole[::-1])
+    numbered = all(any(word[-1].isdigit() for word in side) for side in unshared)
+    return numbered or all(any(map(_PLACES.fullmatch, side)) for side in unshared)
 
 
 def _own(text: str, other: str) -> set[str]:

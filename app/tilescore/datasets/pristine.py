@@ -31,8 +31,8 @@ def read_model(path: Path, data_range: object) -> dict[str, Any]:
 
 
 def _images(folder: Path, data_range: object) -> Iterator[tuple[NDArray[Any], float]]:
-    with open_references(folder) as found:
-        for path in (layers["reference"] for layers in found.tiles.values()):
+    with open_references(folder) as images:
+        for path in (layers["reference"] for layers in images.tiles.values()):
             try:
                 values = read_raster(path).colours()
             except InvalidInput as error:

@@ -155,8 +155,8 @@ def _in_colours_of(
         # Unused entries repeat a colour, and the first to have it is the class.
         table = {colours[n]: classes[n] for n in reversed(range(len(colours))) if n in classes}
     if palette is not None:
-        own = _packed(palette.T).tolist()[: int(np.ma.getdata(values).max()) + 1]
-        if own == colours[: len(own)] or not set(own) <= table.keys():
+        used_colours = _packed(palette.T).tolist()[: int(np.ma.getdata(values).max()) + 1]
+        if used_colours == colours[: len(used_colours)] or not set(used_colours) <= table.keys():
             return values
     drawn = _colours(values, palette)
     labels, known = _search(table or {-1: 0}, np.ma.getdata(drawn))

@@ -79,8 +79,8 @@ class Grids:
     def whole(self, layer: str, raster: Raster) -> Raster:
         """A layer that has been read, on the reference's grid."""
         if raster.bands:
-            bands = {b: self.of_band(b).whole(layer, own) for b, own in raster.bands.items()}
-            header = of_bands({b: own.header for b, own in bands.items()}, raster.header.format)
+            bands = {b: self.of_band(b).whole(layer, band) for b, band in raster.bands.items()}
+            header = of_bands({b: band.header for b, band in bands.items()}, raster.header.format)
             return Raster(raster.values, header, bands=bands)
         source = self.windowed(layer, raster)
         if isinstance(source, Raster):
@@ -121,7 +121,7 @@ class Grids:
 
     def _expected(self, layer: str, header: Header) -> Header:
         if header.bands:
-            bands = {b: self.of_band(b)._expected(layer, own) for b, own in header.bands.items()}
+            bands = {b: self.of_band(b)._expected(layer, band) for b, band in header.bands.items()}
             return of_bands(bands, header.format)
         if self._is_picture(layer, header):
             header = _as_picture(header)
@@ -321,7 +321,7 @@ def _size(header: Header) -> str:
 
 def _both(name: str, header: Header, other_name: str, other: Header) -> str:
     first, second = (
-        _size(own) + (f" {own.grid.describe(*own.shape[1:])}" if own.grid else "")
-        for own in (header, other)
+        _size(side) + (f" {side.grid.describe(*side.shape[1:])}" if side.grid else "")
+        for side in (header, other)
     )
     return f"the {name} is {first}, but the {other_name} is {second}."

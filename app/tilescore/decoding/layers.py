@@ -26,7 +26,9 @@ def decode_layers(
     """
     layers: dict[str, Any] = {}
     resampled, units = {}, {}
-    on_grid = {name: own if moved else grids.whole(name, own) for name, own in rasters.items()}
+    on_grid = {
+        name: raster if moved else grids.whole(name, raster) for name, raster in rasters.items()
+    }
     for name, raster in on_grid.items():
         for band, part in (raster.bands or {"": raster}).items():
             rules = grids.of_band(band) if band else grids

@@ -260,9 +260,9 @@ def _parse_npy(head: bytes) -> _Stored:
 
 
 def _pfm_header(head: bytes) -> _Stored:
-    if not (found := _PFM.match(head)):
+    if not (match := _PFM.match(head)):
         raise ValueError("its header cannot be parsed")
-    size = int(found[3]), int(found[2])
+    size = int(match[3]), int(match[2])
     # Only the sign of the scale is used, as the byte order, which is how depth data sets read it.
-    dtype = np.dtype("<f4" if float(found[4]) < 0 else ">f4")
-    return _Stored((*size, 3) if found[1] == b"F" else size, dtype, found.end())
+    dtype = np.dtype("<f4" if float(match[4]) < 0 else ">f4")
+    return _Stored((*size, 3) if match[1] == b"F" else size, dtype, match.end())

@@ -69,15 +69,15 @@ def decode(
     stored = dataset.read(window=part)
     values = stored[:bands].astype(decoded_type(stored.dtype), copy=False)
     holes = None
-    for found in (
+    for marked in (
         undeclared_fill(values),
         stored[bands:] == 0 if bands < dataset.count else None,
         _masked(dataset, bands, part),
         _nodata(dataset, stored[:bands], palette),
         _declared(dataset).holes(stored[:bands]),
     ):
-        if found is not None:
-            holes = found if holes is None else holes | found
+        if marked is not None:
+            holes = marked if holes is None else holes | marked
     if header.dtype == "float64" and _is_scaled(dataset):
         values = values.astype(np.float64, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):  # only under holes

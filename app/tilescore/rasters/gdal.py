@@ -52,23 +52,23 @@ class Dataset(DatasetReader):  # type: ignore[misc]
         if self.crs_key and (known := _known_crs.get(self.crs_key)):
             return known
         crs = super().read_crs()
-        found = crs.to_wkt() if crs else None, tuple(dict.fromkeys(filter(None, self.units)))
+        described = crs.to_wkt() if crs else None, tuple(dict.fromkeys(filter(None, self.units)))
         if self.crs_key:
             if len(_known_crs) >= 256:
                 _known_crs.clear()
-            _known_crs[self.crs_key] = found
-        return found
+            _known_crs[self.crs_key] = described
+        return described
 
 
 @contextmanager
 def opened(source: AnySource, kind: str | None) -> Iterator[Dataset]:
     """The dataset in a file, for reading within the block."""
     with ExitStack() as stack:
-        found = content(source)
-        if isinstance(found, bytes):
-            name = stack.enter_context(MemoryFile(found, filename="upload")).name
+        path_or_bytes = content(source)
+        if isinstance(path_or_bytes, bytes):
+            name = stack.enter_context(MemoryFile(path_or_bytes, filename="upload")).name
         else:
-            name = str(found.absolute())
+            name = str(path_or_bytes.absolute())
         with guarded(source, kind, name), open_dataset(source, kind, name) as dataset:
             yield dataset
 

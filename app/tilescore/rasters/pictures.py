@@ -100,7 +100,7 @@ def relief_png(heights: Values, scale: Scale, rise: tuple[float, float]) -> byte
     # Light is added, not multiplied in, so that relief shows as well in dark colours as in pale.
     glow = (110 * (light - 1)).clip(-90, 60).astype(np.int16)
     table = np.vstack([scale.colours, (0, 0, 0)]).T.astype(np.int16)
-    bands = [(own.take(levels) + glow).clip(0, 255).astype(np.uint8) for own in table]
+    bands = [(channel.take(levels) + glow).clip(0, 255).astype(np.uint8) for channel in table]
     return _rgb_png(bands, levels == LEVELS)
 
 

@@ -135,9 +135,9 @@ class Raster:
         """The values as a picture: palette indices looked up, transparent entries as holes."""
         if self.palette is None:
             return self.values
-        found = self.palette.T.take(np.ma.getdata(self.values)[0], axis=1, mode="clip")
-        holes = (found[3] == 0) | np.ma.getmask(self.values)
-        return with_holes(found[: self.header.palette_bands], holes)
+        colours = self.palette.T.take(np.ma.getdata(self.values)[0], axis=1, mode="clip")
+        holes = (colours[3] == 0) | np.ma.getmask(self.values)
+        return with_holes(colours[: self.header.palette_bands], holes)
 
 
 def of_bands(headers: dict[str, Header], kind: str) -> Header:
@@ -194,8 +194,10 @@ def content(source: AnySource) -> Source:
 
 def binary(source: AnySource) -> IO[bytes]:
     """A file, opened."""
-    found = content(source)
-    return found.open("rb") if isinstance(found, Path) else io.BytesIO(found)
+    path_or_bytes = content(source)
+    return (
+        path_or_bytes.open("rb") if isinstance(path_or_bytes, Path) else io.BytesIO(path_or_bytes)
+    )
 
 
 def check_size(shape: tuple[int, int, int], source: AnySource) -> None:

@@ -256,7 +256,7 @@ def _warped(
                 ) as warped:
                     return np.asarray(warped.read())
 
-            found = read(method)
+            resampled = read(method)
             if method == "average" or (method != "nearest" and not finite.all()):
-                found[np.isnan(read("nearest"))] = np.nan
-    return found
+                resampled[np.isnan(read("nearest"))] = np.nan
+    return resampled

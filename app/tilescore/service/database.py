@@ -143,13 +143,13 @@ class Database:
 
         known = [step.revision for step in ScriptDirectory.from_config(_alembic()).walk_revisions()]
         with self.engine.connect() as connection:
-            found = MigrationContext.configure(connection).get_current_revision()
-        if found not in (None, *known):
+            current = MigrationContext.configure(connection).get_current_revision()
+        if current not in (None, *known):
             raise InvalidInput(
-                f"The database is from a newer release: it has format {found}, and this one knows "
-                f"up to {known[0]}. Upgrade tilescore."
+                f"The database is from a newer release: it has format {current}, and this one "
+                f"knows up to {known[0]}. Upgrade tilescore."
             )
-        if exactly and found != known[0]:
+        if exactly and current != known[0]:
             raise InvalidInput(
                 "The database is empty or from an older release. Use the release that its server "
                 "runs, or `tilescore migrate` first."

@@ -28,4 +28,4 @@ def refuse_sidecar(name: str, data: bytes) -> None:
 def _only_statistics(data: bytes) -> bool:
     """QGIS and `gdalinfo -stats` leave such a file beside every raster that they open."""
     plain = data.startswith(b"<PAMDataset>") and b"NODATA_VALUES" not in data.upper()
-    return plain and all(found[1] in _STATISTICS for found in _ELEMENT.finditer(data))
+    return plain and all(element[1] in _STATISTICS for element in _ELEMENT.finditer(data))

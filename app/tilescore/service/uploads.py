@@ -96,15 +96,15 @@ def stored_archive(service: Service, archive: BinaryIO) -> AbstractContextManage
 def stored_layers(service: Service, layers: Iterable[tuple[str, str, bytes]]) -> Iterator[Upload]:
     """Store each tile's layer as it comes. All are freed again if the block raises."""
     upload, writer = Upload(), _Writer[tuple[str, str]](service)
-    found: dict[tuple[str, str], Header] = {}
+    headers: dict[tuple[str, str], Header] = {}
     try:
         for tile, layer, data in layers:
-            if (tile, layer) in found:
+            if (tile, layer) in headers:
                 raise InvalidLayout(f"The {layer} of tile {tile} comes twice. Send it once.")
-            found[tile, layer] = _header(f"The {layer} of tile {tile}", data)
+            headers[tile, layer] = _header(f"The {layer} of tile {tile}", data)
             writer.add((tile, layer), data)
         for (tile, layer), digest in writer.flush().items():
-            upload.tiles.setdefault(tile, {})[layer] = Stored(digest, found[tile, layer])
+            upload.tiles.setdefault(tile, {})[layer] = Stored(digest, headers[tile, layer])
         yield upload
     except Exception:
         _discard(service, set(writer.digests.values()))
@@ -174,20 +174,20 @@ def _store_files(
     writer: _Writer[str],
 ) -> Upload:
     upload = Upload()
-    found: dict[str, Header | InvalidInput] = {}
+    headers: dict[str, Header | InvalidInput] = {}
     table: dict[str, bytes] = {}
     heads: dict[str, bytes] = {}
     for name, data in _contents(files, service.settings):
         refuse_sidecar(name, data)
-        if name in found:
+        if name in headers:
             raise InvalidLayout(f"Two files are named {name}. Send each once.")
         if main == "reference" and find_table([*table, name]) == name:
             table = {name: data}
         try:
-            found[name] = _header(name, data)
+            headers[name] = _header(name, data)
         except InvalidInput as error:
             # Only the whole list of names tells a broken raster from a stray file.
-            found[name] = error.with_traceback(None)
+            headers[name] = error.with_traceback(None)
             if name.lower().endswith((".xml", ".txt", ".csv")):
                 heads[name] = data[:HEAD_BYTES]
             continue
@@ -196,12 +196,12 @@ def _store_files(
 
     for data in table.values():
         upload.metadata = read_table(data)
-    if table and len(found) == 1:
+    if table and len(headers) == 1:
         return upload
     contents = _Uploaded(digests.keys(), heads)
-    for tile, names in arrange(list(found), main, contents=contents, kind=kind).items():
+    for tile, names in arrange(list(headers), main, contents=contents, kind=kind).items():
         for layer, name in names.items():
-            if isinstance(header := found[name], InvalidInput):
+            if isinstance(header := headers[name], InvalidInput):
                 raise header if extension(name) else _needs_conversion(name)
             upload.tiles.setdefault(tile, {})[layer] = Stored(digests[name], header)
     return upload

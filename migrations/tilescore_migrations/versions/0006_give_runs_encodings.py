@@ -11,15 +11,12 @@ down_revision = "0005"
 
 
 def upgrade() -> None:
-    present = {column["name"] for column in sa.inspect(op.get_bind()).get_columns("runs")}
     for column in (
         sa.Column("encoding", sa.Text(), nullable=False, server_default="{}"),
-        sa.Column("reencoded_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("regridded", sa.Boolean(), nullable=False, server_default=sa.false()),
         sa.Column("automatic", sa.Boolean(), nullable=False, server_default=sa.false()),
     ):
-        if column.name not in present:
-            op.add_column("runs", column)
+        op.add_column("runs", column)
     # The tiles of a scene that was resampled as it was cut say so in their headers.
     resampled = sa.text(
         "UPDATE runs SET regridded = true "

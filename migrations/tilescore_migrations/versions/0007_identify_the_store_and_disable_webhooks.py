@@ -17,12 +17,9 @@ def upgrade() -> None:
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("row", name="pk_store_identity"),
-        if_not_exists=True,
     )
-    present = {column["name"] for column in sa.inspect(op.get_bind()).get_columns("webhooks")}
     for column in (
         sa.Column("disabled_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("paused_until", sa.Double(), nullable=False, server_default="0"),
     ):
-        if column.name not in present:
-            op.add_column("webhooks", column)
+        op.add_column("webhooks", column)

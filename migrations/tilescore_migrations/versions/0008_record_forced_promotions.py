@@ -13,7 +13,6 @@ ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 def upgrade() -> None:
-    inspector = sa.inspect(op.get_bind())
     for table, column in (
         ("gates", sa.Column("repeated_at", sa.DateTime(timezone=True), nullable=True)),
         ("promotions", sa.Column("gate_id", ID, nullable=True)),
@@ -22,8 +21,7 @@ def upgrade() -> None:
             sa.Column("forced", sa.Boolean(), nullable=False, server_default=sa.false()),
         ),
     ):
-        if column.name not in {present["name"] for present in inspector.get_columns(table)}:
-            op.add_column(table, column)
+        op.add_column(table, column)
     op.create_table(
         "scene_uploads",
         sa.Column("run_id", sa.Text(), nullable=False),
@@ -34,5 +32,4 @@ def upgrade() -> None:
             ["run_id"], ["runs.id"], name="fk_scene_uploads_run_id", ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("run_id", "scene", "layer", name="pk_scene_uploads"),
-        if_not_exists=True,
     )

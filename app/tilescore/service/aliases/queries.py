@@ -1,9 +1,8 @@
 """What an alias means.
 
-A promotion names a submission: a run together with all its rescorings, which keep its model,
-version and `submitted_at`. So rescoring moves nothing, and the alias has a run on each revision
-that those predictions were scored on. A rescoring with another encoding is not among them, or a
-run's owner could change what was promoted.
+A promotion names a submission: a run together with all its rescorings. So rescoring moves nothing,
+and the alias has a run on each revision that those predictions were scored on. A rescoring with
+another encoding is a new submission, or a run's owner could change what was promoted.
 """
 
 import re
@@ -31,8 +30,8 @@ def current(session: Session, name: str) -> dict[str, Promotion]:
     """The last promotion to each alias of the benchmark of that name, unless it was removed."""
     last = select(func.max(Promotion.id)).where(Promotion.benchmark == name)
     standing = Promotion.id.in_(last.group_by(Promotion.alias)) & Promotion.run_id.is_not(None)
-    found = {own.alias: own for own in session.scalars(select(Promotion).where(standing))}
-    return dict(sorted(found.items()))
+    by_alias = {step.alias: step for step in session.scalars(select(Promotion).where(standing))}
+    return dict(sorted(by_alias.items()))
 
 
 def find(session: Session, name: str, alias: str) -> Promotion:
@@ -110,7 +109,7 @@ def listing(service: Service, caller: Caller, label: str, paging: Paging) -> Pag
         standing = [*current(session, benchmark.name).values()]
         first = paging.first_row([(promotion.alias,) for promotion in standing], str)
         rows, cursor = paging.cut(standing[first:], lambda promotion: (promotion.alias,))
-        return Page[AliasView](items=[view(session, own, benchmark) for own in rows], next=cursor)
+        return Page[AliasView](items=[view(session, step, benchmark) for step in rows], next=cursor)
 
 
 def history(
@@ -122,9 +121,9 @@ def history(
         name = benchmarks.find(session, label).name
         query = select(Promotion, Token.name).join(Token)
         query = query.where(Promotion.benchmark == name, Promotion.alias == alias)
-        if not (found := session.execute(paging.query(query, Promotion.id, descending=True)).all()):
+        if not (steps := session.execute(paging.query(query, Promotion.id, descending=True)).all()):
             find(session, name, alias)
-    rows, cursor = paging.cut(found, lambda row: (row.Promotion.id,))
+    rows, cursor = paging.cut(steps, lambda row: (row.Promotion.id,))
     moves = [
         AliasMove(
             run=move.run_id,

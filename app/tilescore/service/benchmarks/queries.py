@@ -180,7 +180,9 @@ def listing(service: Service, caller: Caller, paging: Paging) -> Page[BenchmarkV
     with service.database.read() as session:
         rows = session.scalars(query).all()
     benchmarks, cursor = paging.cut(rows, lambda row: (row.published_at, row.id))
-    return Page[BenchmarkView](items=[view(caller, found) for found in benchmarks], next=cursor)
+    return Page[BenchmarkView](
+        items=[view(caller, benchmark) for benchmark in benchmarks], next=cursor
+    )
 
 
 def tile_listing(service: Service, caller: Caller, label: str, paging: Paging) -> Page[TileView]:

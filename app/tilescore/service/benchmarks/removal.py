@@ -56,9 +56,9 @@ def delete_abandoned_drafts(service: Service) -> None:
 
 
 def _erase(session: Session, benchmark: Benchmark, *, keep_number: bool) -> None:
-    own = Tile.benchmark_id == benchmark.id
-    garbage.release(session, TileLayer, TileLayer.tile_id.in_(select(Tile.id).where(own)))
-    session.connection().execute(delete(Tile).where(own))
+    of_benchmark = Tile.benchmark_id == benchmark.id
+    garbage.release(session, TileLayer, TileLayer.tile_id.in_(select(Tile.id).where(of_benchmark)))
+    session.connection().execute(delete(Tile).where(of_benchmark))
     log.info("Deleted a benchmark", extra={"benchmark": benchmark.label})
     if keep_number:
         benchmark.deleted = True

@@ -14,9 +14,9 @@ from tilescore.service.comparisons import scores
 from tilescore.service.comparisons.queries import baseline_of, require_ended
 from tilescore.service.context import Service
 from tilescore.service.paging import Paging
-from tilescore.service.runs import lifecycle, pending, quotas
+from tilescore.service.runs import lifecycle, pending, quotas, submissions
 from tilescore.service.runs import queries as runs
-from tilescore.service.tables import Benchmark, Gate, Run, now
+from tilescore.service.tables import Gate, Run, now
 from tilescore.service.tokens.access import Caller
 from tilescore.service.webhooks import events
 
@@ -39,8 +39,8 @@ def awaited(service: Service, run_id: str, policy: Policy) -> pending.GatedRun |
     with service.database.read() as session:
         promotion = pending.latest_promotion(session)
     run, baselines = _runs(service, run_id, policy)
-    scoring = (own for own in (run, *baselines.values()) if own and own.status == "scoring")
-    return next(((own.id, promotion) for own in scoring), None)
+    scoring = (other for other in (run, *baselines.values()) if other and other.status == "scoring")
+    return next(((other.id, promotion) for other in scoring), None)
 
 
 def gate(
@@ -49,15 +49,15 @@ def gate(
     """The verdict on a run that is `visible` to the caller. A repeat returns the stored one."""
     caller.require("submit")
     run, baselines = _runs(service, run_id, policy)
-    for own in filter(None, (run, *baselines.values())):
-        require_ended(own)
-        if own.id != run.id and _submission(own) == _submission(run):
+    for other in filter(None, (run, *baselines.values())):
+        require_ended(other)
+        if other.id != run.id and _score_the_same(service, run, other):
             raise NotComparable(
-                f"Run {run.id} and its baseline {own.id} score the same predictions. "
+                f"Run {run.id} and its baseline {other.id} score the same predictions. "
                 "Gate another run."
             )
     frame, ours = scores.frame_of(service, run.benchmark), scores.scored(service, run)
-    theirs = {name: scores.scored(service, own) for name, own in baselines.items() if own}
+    theirs = {name: scores.scored(service, other) for name, other in baselines.items() if other}
 
     def decide(hidden: bool) -> Verdict:
         return statistics.gate(
@@ -100,7 +100,7 @@ def listing(service: Service, caller: Caller, run: Run, paging: Paging) -> Page[
     with service.database.read() as session:
         rows = session.scalars(paging.query(query, Gate.id, descending=True)).all()
     gates, cursor = paging.cut(rows, lambda row: (row.id,))
-    return Page[GateView](items=[_view(own, withheld) for own in gates], next=cursor)
+    return Page[GateView](items=[_view(gate_row, withheld) for gate_row in gates], next=cursor)
 
 
 def deciding(session: Session, run: Run) -> tuple[Gate, bool] | None:
@@ -109,23 +109,20 @@ def deciding(session: Session, run: Run) -> tuple[Gate, bool] | None:
     That is the run's latest. Without one, a failure of the same predictions in any other scoring
     stands, or rescoring would get round it. A pass there says nothing of this run.
     """
-    revisions = select(Benchmark.id).where(Benchmark.name == run.benchmark.name)
-    same_predictions = (
-        Run.benchmark_id.in_(revisions),
-        Run.submitted_at == run.submitted_at,
-        Run.model == run.model,
-        Run.version == run.version,
-    )
+    same_predictions = submissions.has_predictions_of(session, run)
     order = Gate.run_id == run.id, func.coalesce(Gate.repeated_at, Gate.created_at), Gate.id
-    query = select(Gate).join(Run).where(*same_predictions).order_by(*(c.desc() for c in order))
+    query = select(Gate).join(Run).where(same_predictions).order_by(*(c.desc() for c in order))
     if (latest := session.scalar(query.limit(1))) is None:
         return None
     passed = Verdict.model_validate_json(latest.verdict).status == "pass"
     return None if passed and latest.run_id != run.id else (latest, passed)
 
 
-def _submission(run: Run) -> tuple[object, ...]:
-    return run.model, run.version, run.submitted_at, run.encoding
+def _score_the_same(service: Service, run: Run, other: Run) -> bool:
+    """Whether two runs read the same predictions with the same encoding."""
+    with service.database.read() as session:
+        originals = {submissions.original_of(session, each) for each in (run, other)}
+    return len(originals) == 1 and run.encoding == other.encoding
 
 
 def _runs(service: Service, run_id: str, policy: Policy) -> tuple[Run, dict[str, Run | None]]:

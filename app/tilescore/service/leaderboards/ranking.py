@@ -144,18 +144,18 @@ class _Board:
         statistics.selected(scores.frame_of(self.service, self.benchmark), self.tags, self.withheld)
         self.estimated(self.rows)
         for row in self.rows:
-            own = row.estimate
-            if own and self.withheld and own.tiles < LEAST_HIDDEN_TILES:
-                own = row.estimate = None
-            row.badness = own.badness if own else None
+            estimate = row.estimate
+            if estimate and self.withheld and estimate.tiles < LEAST_HIDDEN_TILES:
+                estimate = row.estimate = None
+            row.badness = estimate.badness if estimate else None
 
     def estimated(self, rows: Sequence[_Row]) -> list[_Row]:
         """Those of the rows that have an estimate, which this loads."""
         rows = [row for row in rows if row.reason is None]
         wanted = [row.run_id for row in rows if row.estimate is None]
-        found = scores.estimates(self.service, self.benchmark, wanted, self.sort, self.tags)
+        loaded = scores.estimates(self.service, self.benchmark, wanted, self.sort, self.tags)
         for row in rows:
-            row.estimate = row.estimate or found[row.run_id]
+            row.estimate = row.estimate or loaded[row.run_id]
         return [row for row in rows if row.estimate]
 
     def page(self, rows: Sequence[_Row], cursor: str | None) -> Leaderboard:
@@ -180,10 +180,10 @@ class _Board:
                 continue  # Deleted meanwhile.
             seen = disclosure.summary(caller, benchmark, self._summary(run.summary))
             if self.tags:
-                own = sliced.get(run.id, {}) if sliced else {}
+                on_slice = sliced.get(run.id, {}) if sliced else {}
                 seen["metrics"] = {
                     name: disclosure.slice_metric(summary) if self.withheld else summary
-                    for name, (_, summary) in own.items()
+                    for name, (_, summary) in on_slice.items()
                 }
             items.append(
                 Entry(

@@ -31,8 +31,10 @@ def tiles_of(service: Service, run: Run, scene: str) -> list[benchmarks.StoredTi
     named = Tile.benchmark_id == run.benchmark_id, Tile.name.startswith(prefix, autoescape=True)
     with service.database.read() as session:
         tiles = benchmarks.load_tiles(session, *named)
-        if own := [t for t in tiles if t.metadata.position and t.metadata.position.source == scene]:
-            return own
+        if of_scene := [
+            t for t in tiles if t.metadata.position and t.metadata.position.source == scene
+        ]:
+            return of_scene
         names = benchmarks.tile_names(session, run.benchmark)
     others = dict.fromkeys(filter(None, map(source_of, names)))
     remedy = f"Its scenes are {listed(others)}." if others else "Upload its tiles one by one."

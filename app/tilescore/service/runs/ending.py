@@ -12,7 +12,7 @@ from tilescore.service.aliases import queries as aliases
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.jobs import claims
-from tilescore.service.runs import queries, stored_results
+from tilescore.service.runs import queries, stored_results, submissions
 from tilescore.service.storage import garbage
 from tilescore.service.tables import Job, Prediction, PredictionLayer, Run, Turn, now
 from tilescore.service.webhooks import events
@@ -61,7 +61,8 @@ def erase(session: Session, run_id: str) -> None:
     """Delete a run that the caller has locked."""
     claims.leave(session, run_id)
     garbage.release(session, PredictionLayer, PredictionLayer.run_id == run_id)
-    session.connection().execute(delete(Run).where(Run.id == run_id))
+    deleted = delete(Run).where(Run.id == run_id).returning(Run.submission_id)
+    submissions.forget_if_unused(session, session.connection().execute(deleted).scalar_one())
     log.info("Deleted a run", extra={"run": run_id})
 
 

@@ -17,7 +17,7 @@ from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.jobs import claims
 from tilescore.service.requests import NewRun
-from tilescore.service.runs import encodings, predictions, queries, quotas, scenes
+from tilescore.service.runs import encodings, predictions, queries, quotas, scenes, submissions
 from tilescore.service.runs.restarting import restart_if_outdated
 from tilescore.service.tables import Benchmark, Run, Token, now
 from tilescore.service.tokens.access import Caller
@@ -152,6 +152,7 @@ def _open(
     return add_run(
         session,
         benchmark,
+        submission_id=submissions.add(session),
         token_id=caller.token_id,
         sender_id=caller.token_id,
         encoding=encoding,

@@ -19,13 +19,13 @@ from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.jobs import waiting
 from tilescore.service.paging import Paging
-from tilescore.service.tables import Benchmark, Prediction, PredictionLayer, Run, Tile
+from tilescore.service.tables import Prediction, PredictionLayer, Run, Tile
 from tilescore.service.tokens.access import Caller
 from tilescore.service.uploads import Layers, Stored
 
 OF_TILE = Prediction.tile_id == Tile.id
 """Joins predictions to their tiles."""
-BY_SUBMISSION = Run.submitted_at, Run.reencoded_at.nulls_first()
+BY_SUBMISSION = Run.submitted_at, Run.submission_id
 """Orders runs by when their predictions were sent, and then by when they were re-encoded."""
 
 # Built once, as every upload runs them.
@@ -52,16 +52,9 @@ def suite_of(run: Run) -> Suite:
 
 
 def scorings(run: Run) -> Select[Run]:
-    """The finished runs, on any revision, of the same predictions with the same encoding."""
-    revisions = select(Benchmark.id).where(Benchmark.name == run.benchmark.name)
-    return select(Run).where(
-        Run.benchmark_id.in_(revisions),
-        Run.submitted_at == run.submitted_at,
-        Run.reencoded_at == run.reencoded_at,
-        Run.model == run.model,
-        Run.version == run.version,
-        Run.status.in_(("scoring", "done")),
-    )
+    """The finished runs of the run's submission, on any revision."""
+    finished = Run.status.in_(("scoring", "done"))
+    return select(Run).where(Run.submission_id == run.submission_id, finished)
 
 
 def visible(service: Service, caller: Caller, run_id: str) -> Run:
@@ -176,8 +169,8 @@ def results(
                 session.execute(ordered).all(), lambda row: (row.order, row.position)
             )
         # Records are fetched apart, so that the sort does not carry them all.
-        found = records(session, run, [row.id for row in rows])
-    items = [TileResult.model_validate_json(found[row.id]) for row in rows if row.id in found]
+        stored = records(session, run, [row.id for row in rows])
+    items = [TileResult.model_validate_json(stored[row.id]) for row in rows if row.id in stored]
     return Page[TileResult](items=items, next=cursor)
 
 

@@ -36,9 +36,9 @@ class Backlogs:
     def check(self, caller: Caller) -> None:
         """Raise if the token has as many tiles queued as it may."""
         settings = self._service.settings
-        own = select(Run.id).join(Turn).where(_sent_by(caller))
+        unfinished = select(Run.id).join(Turn).where(_sent_by(caller))
         with self._service.database.read() as session:
-            queued = session.scalar(select(func.count()).where(Job.run_id.in_(own))) or 0
+            queued = session.scalar(select(func.count()).where(Job.run_id.in_(unfinished))) or 0
         if queued >= settings.max_queued_tiles:
             raise TooMuchPending(
                 f"This token has reached the limit of {settings.max_queued_tiles:,} tiles waiting "

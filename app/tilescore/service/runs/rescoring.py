@@ -12,8 +12,8 @@ from tilescore.metrics.version import versions_of
 from tilescore.problems import Conflict, NotFound
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
-from tilescore.service.runs import encodings, lifecycle, predictions, queries, quotas
-from tilescore.service.tables import Benchmark, Run, now
+from tilescore.service.runs import encodings, lifecycle, predictions, queries, quotas, submissions
+from tilescore.service.tables import Benchmark, Run
 from tilescore.service.tokens.access import Caller
 
 log = logging.getLogger(__name__)
@@ -87,6 +87,7 @@ def rescore_for_upgrade(session: Session, source: Run) -> None:
 
 
 def _add(session: Session, source: Run, target: Benchmark, encoding: str, **columns: object) -> Run:
+    is_reencoded = encoding != source.encoding
     run = lifecycle.add_run(
         session,
         target,
@@ -98,7 +99,7 @@ def _add(session: Session, source: Run, target: Benchmark, encoding: str, **colu
         rescored_from=source.id,
         submitted_at=source.submitted_at,
         encoding=encoding,
-        reencoded_at=source.reencoded_at if encoding == source.encoding else now(),
+        submission_id=submissions.add(session, source) if is_reencoded else source.submission_id,
         regridded=source.regridded,
         **columns,
     )
@@ -126,7 +127,7 @@ def rescore_leaderboard(service: Service, caller: Caller, label: str) -> list[st
 def _behind(session: Session, target: Benchmark) -> list[str]:
     """Each version's latest ranked submission, or else its latest, unless `target` has it."""
     versions = versions_of(benchmarks.suite_of(target))
-    columns = Run.id, Run.model, Run.version, Run.submitted_at, Run.reencoded_at
+    columns = Run.id, Run.model, Run.version, Run.submission_id
     runs = session.execute(
         select(*columns, Run.benchmark_id, Run.metric_versions)
         .join(Benchmark)
@@ -135,13 +136,9 @@ def _behind(session: Session, target: Benchmark) -> list[str]:
         .order_by(Run.unranked.is_(None), *queries.BY_SUBMISSION, Run.created_at.desc())
     ).all()
     scored = {
-        (run.model, run.version, run.submitted_at, run.reencoded_at)
+        run.submission_id
         for run in runs
         if run.benchmark_id == target.id and run.metric_versions == versions
     }
     latest = {(run.model, run.version): run for run in runs}
-    return [
-        run.id
-        for key, run in latest.items()
-        if (*key, run.submitted_at, run.reencoded_at) not in scored
-    ]
+    return [run.id for run in latest.values() if run.submission_id not in scored]

@@ -5,7 +5,7 @@ from tilescore.service.tables.base import Base, Layer, Moment, now
 from tilescore.service.tables.benchmarks import Benchmark, Tile, TileLayer
 from tilescore.service.tables.releases import Delivery, Gate, Promotion, Webhook
 from tilescore.service.tables.results import ResultBatch, RunResult
-from tilescore.service.tables.runs import Prediction, PredictionLayer, Run, SceneUpload
+from tilescore.service.tables.runs import Prediction, PredictionLayer, Run, SceneUpload, Submission
 from tilescore.service.tables.storage import StoreIdentity
 from tilescore.service.tables.work import Discard, Job, JobKind, Presence, Role, Turn
 
@@ -29,6 +29,7 @@ __all__ = [
     "RunResult",
     "SceneUpload",
     "StoreIdentity",
+    "Submission",
     "Tile",
     "TileLayer",
     "Token",

@@ -17,6 +17,17 @@ from tilescore.service.tables.benchmarks import Benchmark
 PredictionState = Literal["incomplete", "queued", "scored", "failed"]
 
 
+class Submission(Base):
+    """Predictions as they were sent, with their encoding. A run and its rescorings share one."""
+
+    __tablename__ = "submissions"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    original_id: Mapped[int | None] = mapped_column(index=True)
+    """Where a rescoring gave stored predictions another encoding: the submission that sent them.
+    It stays if that one is deleted."""
+
+
 class Run(Base):
     """A run. Every change to it, to its predictions or to their results locks this row first."""
 
@@ -28,6 +39,8 @@ class Run(Base):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     benchmark_id: Mapped[int] = mapped_column(ForeignKey("benchmarks.id"))
+    submission_id: Mapped[int] = mapped_column(index=True)
+    """Not a foreign key, which SQLite can add only by dropping the table and all that cascades."""
     token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
     """Its owner."""
     sender_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
@@ -36,7 +49,7 @@ class Run(Base):
     version: Mapped[str]
     status: Mapped[RunStatus] = mapped_column(default="open")
     created_at: Mapped[datetime] = mapped_column(default=now)
-    submitted_at: Mapped[datetime] = mapped_column(default=now, index=True)
+    submitted_at: Mapped[datetime] = mapped_column(default=now)
     """When its predictions were first sent, so that rescoring old ones never hides newer ones."""
     touched_at: Mapped[datetime] = mapped_column(default=now)
     """Roughly when it was last resumed or added to."""
@@ -50,8 +63,6 @@ class Run(Base):
     """Those of its metrics and of the steps that they share, as `versions_of` gives them."""
     encoding: Mapped[str] = mapped_column(default="{}")
     """Its own keys for the encoding of its predictions, as JSON."""
-    reencoded_at: Mapped[datetime | None]
-    """When a rescoring gave its predictions that encoding. Other rescorings keep it."""
     regridded: Mapped[bool] = mapped_column(default=False)
     """Whether a scene was placed or resampled as it was cut, which cannot be done again."""
     automatic: Mapped[bool] = mapped_column(default=False)

@@ -22,7 +22,9 @@ def run_finished(session: Session, run: Run, summary: Summary | None = None) -> 
     facts = {
         "status": run.status,
         "ranked": "metrics" in seen,
-        "metrics": {name: {"value": own.value} for name, own in seen.get("metrics", {}).items()},
+        "metrics": {
+            name: {"value": metric.value} for name, metric in seen.get("metrics", {}).items()
+        },
         "rescored_from": run.rescored_from,
     }
     _announce(session, "run.finished", run, facts)
