@@ -1,20 +1,20 @@
 """Wrote `released_format`: a backup, which is a data folder too, as migration 0005 left it.
 
-Later releases have to open that folder as it is, so this runs only with that release's code on the
-path. `python -m tests.service.make_released_format`
+Later releases have to open that folder as it is, so this runs only in a checkout of that release.
+`python -m tests.service.make_released_format`
 """
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from tilescore.evaluate.folders import open_references
+from tilescore.evaluate.scenes import Tiling, cut_references
+from tilescore.verdicts import Policy
 
 from tests.service import direct
 from tests.service.make_first_format import keep
 from tests.service.terrain import npy
-from tilescore.datasets.folders import open_references
-from tilescore.datasets.scenes import Tiling, cut_references
-from tilescore.schemas.verdicts import Policy
 from tilescore.service.aliases import moves
 from tilescore.service.benchmarks import drafts
 from tilescore.service.benchmarks.queries import suite_of

@@ -42,7 +42,7 @@ def cut_id(scene: str, row: int, column: int) -> str:
 
 def source_of(tile: str) -> str | None:
     """The scene that a tile is named after, if it was cut from one."""
-    return match[1] if (match := _CUT_ID.fullmatch(tile)) else None
+    return parts[1] if (parts := _CUT_ID.fullmatch(tile)) else None
 
 
 def is_cut_from(name: str, sources: Collection[str]) -> bool:

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from tilescore.service.context import Service
 from tilescore.service.database import CLOCK, upsert
 from tilescore.service.repeat import repeating
-from tilescore.service.tables import Presence, Role
+from tilescore.service.tables import Heartbeat, Role
 
 
 @dataclass
@@ -32,17 +32,17 @@ def announced(service: Service, role: Role) -> Iterator[Tally]:
     def renew() -> None:
         with service.database.write() as session:
             news = {"until": CLOCK + service.settings.lease_seconds, "tiles": tally.tiles}
-            row = upsert(session, Presence).values(id=name, role=role, host=host(), **news)
-            session.execute(row.on_conflict_do_update(index_elements=[Presence.id], set_=news))
+            row = upsert(session, Heartbeat).values(id=name, role=role, host=host(), **news)
+            session.execute(row.on_conflict_do_update(index_elements=[Heartbeat.id], set_=news))
 
     with suppress(SQLAlchemyError):  # A worker may start before its database does.
         renew()
     try:
-        with repeating("Renewing a presence", renew, service.settings.lease_seconds / 3):
+        with repeating("Renewing a heartbeat", renew, service.settings.lease_seconds / 3):
             yield tally
     finally:
         with suppress(SQLAlchemyError), service.database.write() as session:
-            session.execute(delete(Presence).where(Presence.id == name))
+            session.execute(delete(Heartbeat).where(Heartbeat.id == name))
 
 
 def host() -> str:
@@ -50,9 +50,9 @@ def host() -> str:
     return socket.gethostname()
 
 
-def alive(role: Role) -> Select[Presence]:
+def alive(role: Role) -> Select[Heartbeat]:
     """The processes of that role that are alive."""
-    return select(Presence).where(Presence.role == role, Presence.until > CLOCK)
+    return select(Heartbeat).where(Heartbeat.role == role, Heartbeat.until > CLOCK)
 
 
 def count(session: Session, role: Role) -> int:
@@ -63,8 +63,8 @@ def count(session: Session, role: Role) -> int:
 def forget_dead(service: Service) -> None:
     """Delete the rows of killed processes."""
     with service.database.read() as session:
-        dead = Presence.until < CLOCK
-        if session.scalar(select(Presence.id).where(dead).limit(1)) is None:
+        dead = Heartbeat.until < CLOCK
+        if session.scalar(select(Heartbeat.id).where(dead).limit(1)) is None:
             return
     with service.database.write() as session:
-        session.execute(delete(Presence).where(dead))
+        session.execute(delete(Heartbeat).where(dead))

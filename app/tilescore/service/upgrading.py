@@ -20,7 +20,7 @@ from tilescore.service.context import Service
 from tilescore.service.runs import queries as runs
 from tilescore.service.runs import rescoring
 from tilescore.service.runs.restarting import restart_if_outdated
-from tilescore.service.tables import Benchmark, Run, Turn
+from tilescore.service.tables import Benchmark, QueuePosition, Run
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def upgrading(service: Service) -> Iterator[None]:
 def upgrade(service: Service, stopped: Event) -> None:
     """Queue all that is outdated: unfinished runs, then aliased ones, then leaderboards' rows."""
     with service.database.read() as session:
-        unfinished = session.scalars(select(Run).join(Turn)).all()
+        unfinished = session.scalars(select(Run).join(QueuePosition)).all()
         used = select(Benchmark).where(exists().where(Run.benchmark_id == Benchmark.id))
         revisions = session.scalars(used.order_by(Benchmark.id.desc())).all()
     for run in unfinished:
@@ -115,7 +115,7 @@ def _rescore(service: Service, run_id: str) -> None:
 
 def _under_way(service: Service) -> int:
     with service.database.read() as session:
-        automatic = select(func.count()).select_from(Run).join(Turn).where(Run.automatic)
+        automatic = select(func.count()).select_from(Run).join(QueuePosition).where(Run.automatic)
         return session.scalar(automatic) or 0
 
 

@@ -40,11 +40,11 @@ class Stored:
 
     @classmethod
     def load(cls, digest: str, header: str) -> "Stored":
-        """From the columns of a `Layer`."""
+        """From the columns of a `StoredLayer`."""
         return cls(digest, Header.model_validate_json(header))
 
     def columns(self) -> dict[str, str]:
-        """As the columns of a `Layer`."""
+        """As the columns of a `StoredLayer`."""
         return {"digest": self.digest, "header": self.header.model_dump_json()}
 
 

@@ -13,7 +13,7 @@ from tilescore.service.context import Service
 from tilescore.service.database import CLOCK
 from tilescore.service.http.dependencies import READ
 from tilescore.service.jobs import claims
-from tilescore.service.tables import Discard, Job, Run, Turn
+from tilescore.service.tables import Discard, Job, QueuePosition, Run
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -48,8 +48,10 @@ class _Deployment(Collector):
         yield _gauge("broker_up", "Whether hints reach the workers.", self.service.queue.reachable)
         with self.service.database.read() as session:
             pending, claimed = session.execute(select(func.count(), func.count(Job.claim))).one()
-            wait = session.scalar(claims.READY.with_only_columns(CLOCK - func.min(Turn.since)))
-            unended = select(Run.status, func.count()).join(Turn).group_by(Run.status)
+            wait = session.scalar(
+                claims.READY.with_only_columns(CLOCK - func.min(QueuePosition.since))
+            )
+            unended = select(Run.status, func.count()).join(QueuePosition).group_by(Run.status)
             runs = dict(session.execute(unended).all())
             workers = session.scalars(heartbeats.alive("worker")).all()
             unfreed = session.scalar(select(func.count()).where(Discard.state != "erased"))

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session, aliased
 
 from tilescore.service.context import Service
 from tilescore.service.database import CLOCK
-from tilescore.service.tables import Job, JobKind, Turn
+from tilescore.service.tables import Job, JobKind, QueuePosition
 
 STAGES: dict[JobKind, int] = {"fit": 5, "score": 10, "summarize": 20}
 
@@ -18,19 +18,21 @@ BATCH_TILES = 64
 BATCH_PIXELS = 16 * 512 * 512
 
 _any = aliased(Job)
-_stage = select(func.min(_any.stage)).where(_any.run_id == Turn.run_id)
-_STAGE = _stage.correlate(Turn).scalar_subquery()
+_stage = select(func.min(_any.stage)).where(_any.run_id == QueuePosition.run_id)
+_STAGE = _stage.correlate(QueuePosition).scalar_subquery()
 
 # Not `exists`, for which PostgreSQL would hash every job, at each claim.
-_free = select(Job.id).where(Job.run_id == Turn.run_id, Job.stage == _STAGE, Job.claim.is_(None))
-_FIRST_FREE = _free.order_by(Job.id).limit(1).correlate(Turn).scalar_subquery()
+_free = select(Job.id).where(
+    Job.run_id == QueuePosition.run_id, Job.stage == _STAGE, Job.claim.is_(None)
+)
+_FIRST_FREE = _free.order_by(Job.id).limit(1).correlate(QueuePosition).scalar_subquery()
 
-READY = select(Turn.run_id, _STAGE).where(_FIRST_FREE.is_not(None))
+READY = select(QueuePosition.run_id, _STAGE).where(_FIRST_FREE.is_not(None))
 """The runs that have a job to claim, each with its earliest stage."""
 
 # Built once, as every batch runs them. Other workers may be taking the last jobs of the first runs.
 _ANY_READY = READY.limit(1)
-_NEXT_RUNS = READY.order_by(Turn.since).limit(8)
+_NEXT_RUNS = READY.order_by(QueuePosition.since).limit(8)
 _CANDIDATES = (
     select(Job.id, Job.kind, Job.tile_id, Job.pixels, Job.attempts)
     .where(Job.run_id == bindparam("run"), Job.stage == bindparam("stage"), Job.claim.is_(None))
@@ -48,7 +50,7 @@ _TAKE = (
         failure=None,
     )
 )
-_GO_LAST = update(Turn).where(Turn.run_id == bindparam("run")).values(since=CLOCK)
+_GO_LAST = update(QueuePosition).where(QueuePosition.run_id == bindparam("run")).values(since=CLOCK)
 _ADD = insert(Job)
 _COMPLETE = delete(Job).where(Job.claim == bindparam("claim")).returning(Job.tile_id)
 
@@ -73,12 +75,12 @@ def add(session: Session, run_id: str, kind: JobKind, pixels: Mapping[int | None
 
 def join(session: Session, run_id: str) -> None:
     """Give a new run its place in the queue."""
-    session.connection().execute(insert(Turn).values(run_id=run_id, since=CLOCK))
+    session.connection().execute(insert(QueuePosition).values(run_id=run_id, since=CLOCK))
 
 
 def leave(session: Session, run_id: str) -> None:
     """Drop a run's jobs and its place, in the order in which `claim` locks them."""
-    for table in (Job, Turn):
+    for table in (Job, QueuePosition):
         session.connection().execute(delete(table).where(table.run_id == run_id))
 
 

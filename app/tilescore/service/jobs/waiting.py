@@ -9,7 +9,7 @@ from tilescore.schemas.views import Waiting
 from tilescore.service import heartbeats
 from tilescore.service.context import Service
 from tilescore.service.jobs import claims
-from tilescore.service.tables import Job, Turn
+from tilescore.service.tables import Job, QueuePosition
 
 NO_STORAGE = "its rasters could not be read from storage"
 
@@ -38,7 +38,7 @@ def explain(service: Service, session: Session, run_ids: Collection[str]) -> dic
         return {}
     if not service.queue.reachable:
         return dict.fromkeys(idle, _NO_BROKER)
-    queue = session.scalars(claims.READY.order_by(Turn.since))
+    queue = session.scalars(claims.READY.order_by(QueuePosition.since))
     reasons = {run_id: _at(place) for place, run_id in enumerate(queue, 1) if run_id in idle}
     return reasons | {run: _NO_STORAGE for run, why in held if why == NO_STORAGE and run in idle}
 

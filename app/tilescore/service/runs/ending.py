@@ -14,7 +14,7 @@ from tilescore.service.context import Service
 from tilescore.service.jobs import claims
 from tilescore.service.runs import queries, stored_results, submissions
 from tilescore.service.storage import garbage
-from tilescore.service.tables import Job, Prediction, PredictionLayer, Run, Turn, now
+from tilescore.service.tables import Job, Prediction, PredictionLayer, QueuePosition, Run, now
 from tilescore.service.webhooks import events
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def expire_abandoned(service: Service) -> None:
     limit = now() - timedelta(seconds=service.settings.abandon_seconds)
     abandoned = (
         select(Run)
-        .join(Turn)
+        .join(QueuePosition)
         .where(Run.status == "open", Run.touched_at < limit, ~exists().where(Job.run_id == Run.id))
     )
     with service.database.read() as session:

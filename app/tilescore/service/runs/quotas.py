@@ -9,7 +9,16 @@ from sqlalchemy.orm import Session
 from tilescore.problems import QuotaExceeded, TooMuchPending
 from tilescore.service import disclosure
 from tilescore.service.context import Service
-from tilescore.service.tables import Benchmark, Gate, Job, Prediction, Run, SceneUpload, Turn, now
+from tilescore.service.tables import (
+    Benchmark,
+    Gate,
+    Job,
+    Prediction,
+    QueuePosition,
+    Run,
+    SceneUpload,
+    now,
+)
 from tilescore.service.tokens.access import Caller
 
 DAY = timedelta(days=1)
@@ -36,7 +45,7 @@ class Backlogs:
     def check(self, caller: Caller) -> None:
         """Raise if the token has as many tiles queued as it may."""
         settings = self._service.settings
-        unfinished = select(Run.id).join(Turn).where(_sent_by(caller))
+        unfinished = select(Run.id).join(QueuePosition).where(_sent_by(caller))
         with self._service.database.read() as session:
             queued = session.scalar(select(func.count()).where(Job.run_id.in_(unfinished))) or 0
         if queued >= settings.max_queued_tiles:

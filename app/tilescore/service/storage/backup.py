@@ -16,7 +16,7 @@ from tilescore.service.context import DATABASE_FILE, RASTER_FOLDER, Service
 from tilescore.service.database import Database, chunks
 from tilescore.service.storage.folder import FolderStore, sync_folder
 from tilescore.service.storage.store import DamagedRaster, Store, together
-from tilescore.service.tables import Base, Layer, Presence, StoreIdentity
+from tilescore.service.tables import Base, Heartbeat, StoredLayer, StoreIdentity
 
 ROWS = 1000
 RASTERS = 8
@@ -92,7 +92,7 @@ def _store_for(database: Database, folder: Path) -> Store:
 
 def _copied_tables() -> list[Table]:
     """A copy has processes and a store of its own."""
-    skipped = {Presence.__tablename__, StoreIdentity.__tablename__}
+    skipped = {Heartbeat.__tablename__, StoreIdentity.__tablename__}
     return [table for table in Base.metadata.sorted_tables if table.name not in skipped]
 
 
@@ -110,7 +110,7 @@ def _copy_rows(source: Database, target: Database) -> None:
 
 def _copy_rasters(database: Database, source: Store, target: Store) -> int:
     with database.read() as session:
-        named = union(*(select(table.digest) for table in Layer.__subclasses__()))
+        named = union(*(select(table.digest) for table in StoredLayer.__subclasses__()))
         digests: list[str] = list(session.scalars(named))
     for some in chunks(digests, RASTERS):
         sound = together(lambda digest: _is_sound(target, digest), some)

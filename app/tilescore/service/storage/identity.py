@@ -15,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from tilescore.problems import Unavailable
 from tilescore.service.database import Database, upsert
 from tilescore.service.storage.store import MARKER, Backend, StorageOutage, together
-from tilescore.service.tables import Layer, StoreIdentity, Token
+from tilescore.service.tables import StoredLayer, StoreIdentity, Token
 
 SAMPLE = 50
 """How many references, and how many predictions, are looked for in a store that has no marker."""
@@ -132,7 +132,7 @@ class GuardedStore:
         if identity.state == "new" and not self.backend.is_empty():
             return "the database is new, but the storage already holds rasters."
         # References and predictions apart, since two deployments may well share their references.
-        for table in Layer.__subclasses__():
+        for table in StoredLayer.__subclasses__():
             with self._database.read() as session:
                 named = select(table.digest).distinct().order_by(table.digest).limit(SAMPLE)
                 digests = session.scalars(named).all()

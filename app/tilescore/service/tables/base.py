@@ -62,7 +62,7 @@ class Base(DeclarativeBase):
     }
 
 
-class Layer(Base):
+class StoredLayer(Base):
     """A stored raster. It is kept and backed up for as long as a direct subclass names it."""
 
     __abstract__ = True

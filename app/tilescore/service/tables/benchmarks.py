@@ -9,7 +9,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column
 
-from tilescore.service.tables.base import Base, Layer, now
+from tilescore.service.tables.base import Base, StoredLayer, now
 
 
 class Benchmark(Base):
@@ -63,7 +63,7 @@ class Tile(Base):
     """A `TileMetadata`, as JSON. In a draft, a row of `tiles.csv` that may yet find no tile."""
 
 
-class TileLayer(Layer):
+class TileLayer(StoredLayer):
     """A raster that a benchmark provides."""
 
     __tablename__ = "tile_layers"

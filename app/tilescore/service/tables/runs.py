@@ -11,7 +11,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from tilescore.schemas.views import RunStatus
-from tilescore.service.tables.base import Base, Layer, now
+from tilescore.service.tables.base import Base, StoredLayer, now
 from tilescore.service.tables.benchmarks import Benchmark
 
 PredictionState = Literal["incomplete", "queued", "scored", "failed"]
@@ -99,7 +99,7 @@ class Prediction(Base):
     """A `TileAlignment`, as JSON, once a scene that it waits for has been fitted."""
 
 
-class PredictionLayer(Layer):
+class PredictionLayer(StoredLayer):
     """A raster that a run provides."""
 
     __tablename__ = "prediction_layers"

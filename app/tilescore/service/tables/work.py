@@ -18,7 +18,7 @@ DiscardState = Literal["unused", "erasing", "erased", "returned"]
 _CLAIMED = text("claim IS NOT NULL")
 
 
-class Turn(Base):
+class QueuePosition(Base):
     """The place in the queue of a run that has not ended.
 
     It is apart from the run's row, which a claim would otherwise have to wait for.
@@ -55,7 +55,7 @@ class Job(Base):
     """What stopped the last attempt, if its worker lived to tell."""
 
 
-class Presence(Base):
+class Heartbeat(Base):
     """A process that others need to know is alive."""
 
     __tablename__ = "presences"
