@@ -51,6 +51,8 @@ class MetricInfo(Result):
     aggregate: Aggregate
     version: int
     description: str
+    depends_on_tiling: bool = False
+    """Whether the value changes with how a scene is cut: a spectrum, or a mean of tiles."""
 
     def badness(self, score: float) -> float:
         """A tile's score as a number for which lower is better."""
