@@ -1,7 +1,7 @@
 """Wrote `released_format`: a backup, which is a data folder too, as migration 0005 left it.
 
-Later releases have to open that folder as it is, so this runs only in a checkout of that release.
-`python -m tests.service.make_released_format`
+Later releases have to open that folder as it is, so this runs only in a checkout of that release,
+with these `make_` files copied in. `python -m tests.service.make_released_format`
 """
 
 from pathlib import Path

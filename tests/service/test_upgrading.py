@@ -111,6 +111,20 @@ def test_an_old_run_can_be_read_but_not_set_beside_a_new_one(released):
     assert rescoring.rescore(released, caller, gated.id) == board(released)[0].run
 
 
+def test_pooled_states_of_each_kind_give_the_releases_own_answers(service, tmp_path):
+    folder = shutil.copytree(RELEASED.with_name("released_states"), tmp_path / "backup")
+    restore(service, folder)
+    caller = admin(service)
+
+    for run_id, answers in json.loads((folder / "answers.json").read_text()).items():
+        run = queries.visible(service, caller, run_id)
+        tiles = queries.results(service, caller, run, Paging()).items
+        assert [tile.model_dump() for tile in tiles] == answers["tiles"]
+        for metric, expected in answers["halves"].items():
+            halves = slices(service, caller, run, "half", metric, Paging()).items
+            assert [half.metrics[metric].value for half in halves] == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("first", ["server", "worker"])
 def test_unfinished_runs_are_wholly_scored_again_whoever_meets_them_first(released, first):
     with released.database.write() as session:  # No score of the old version may survive.
