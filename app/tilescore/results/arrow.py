@@ -1,13 +1,6 @@
 """The results table as Apache Arrow, in which it is stored on a server and in a file.
 
-| column                    | holds                                                              |
-|---------------------------|--------------------------------------------------------------------|
-| `tile`                    | the tile's number                                                  |
-| `metric`, `stratum`       | what the row is of; both are empty on a tile's own row             |
-| `band`                    | on a row that holds only the state of one named band, that band    |
-| `score`                   | null with a `reason`, or where the row has only a state            |
-| `outcome`                 | on a tile's own row: its id, coverage, fit and warnings, as JSON   |
-| `state.NAME`, with a type | one part of the state, such as `state.labels:int64[]`              |
+`docs/architecture.md` lists the columns.
 """
 
 import json
