@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from tilescore.evaluation.maps import TileMaps
 from tilescore.service.http.bulkheads import Bulkhead
-from tilescore.service.http.dependencies import Calling, Served, TileId
+from tilescore.service.http.dependencies import CallerDep, ServiceDep, TileId
 from tilescore.service.runs import queries
 from tilescore.service.runs.routes import RunId
 from tilescore.web import drawing_threads
@@ -85,8 +85,8 @@ class _Asked:
 
 
 async def _asked(
-    service: Served,
-    caller: Calling,
+    service: ServiceDep,
+    caller: CallerDep,
     run: RunId,
     tile: TileId,
     name: MapName,

@@ -10,9 +10,9 @@ from tilescore.service.http.dependencies import (
     ADMIN,
     RELEASE,
     BenchmarkName,
-    Calling,
+    CallerDep,
     Paged,
-    Served,
+    ServiceDep,
 )
 from tilescore.service.requests import NewPromotion
 
@@ -23,7 +23,11 @@ Alias = Annotated[str, Path(description="A name such as `production`.")]
 
 @router.put("/{alias}", dependencies=[RELEASE])
 def promote_run(
-    service: Served, caller: Calling, benchmark: BenchmarkName, alias: Alias, new: NewPromotion
+    service: ServiceDep,
+    caller: CallerDep,
+    benchmark: BenchmarkName,
+    alias: Alias,
+    new: NewPromotion,
 ) -> AliasView:
     """Points the alias at a ranked run. Needs a `release` token, whose run it must be.
 
@@ -34,7 +38,7 @@ def promote_run(
 
 @router.get("")
 def list_aliases(
-    service: Served, caller: Calling, benchmark: BenchmarkName, paging: Paged
+    service: ServiceDep, caller: CallerDep, benchmark: BenchmarkName, paging: Paged
 ) -> Page[AliasView]:
     """Each with its run on this revision, or else on the newest that has one."""
     return queries.listing(service, caller, benchmark, paging)
@@ -42,7 +46,7 @@ def list_aliases(
 
 @router.get("/{alias}")
 def get_alias(
-    service: Served, caller: Calling, benchmark: BenchmarkName, alias: Alias
+    service: ServiceDep, caller: CallerDep, benchmark: BenchmarkName, alias: Alias
 ) -> AliasView:
     """Its run on this revision, or else on the newest that has one."""
     return queries.get(service, caller, benchmark, alias)
@@ -50,13 +54,15 @@ def get_alias(
 
 @router.get("/{alias}/history")
 def list_alias_moves(
-    service: Served, caller: Calling, benchmark: BenchmarkName, alias: Alias, paging: Paged
+    service: ServiceDep, caller: CallerDep, benchmark: BenchmarkName, alias: Alias, paging: Paged
 ) -> Page[AliasMove]:
     """Newest first."""
     return queries.history(service, caller, benchmark, alias, paging)
 
 
 @router.delete("/{alias}", status_code=204, dependencies=[ADMIN])
-def delete_alias(service: Served, caller: Calling, benchmark: BenchmarkName, alias: Alias) -> None:
+def delete_alias(
+    service: ServiceDep, caller: CallerDep, benchmark: BenchmarkName, alias: Alias
+) -> None:
     """Its history stays. Needs an `admin` token."""
     moves.remove(service, caller, benchmark, alias)

@@ -22,9 +22,9 @@ from tilescore.service.http.bulkheads import Bulkhead
 from tilescore.service.http.dependencies import (
     ADMIN,
     BenchmarkName,
-    Calling,
+    CallerDep,
     Paged,
-    Served,
+    ServiceDep,
     TileId,
 )
 from tilescore.service.http.downloads import spooled
@@ -54,7 +54,7 @@ BINARY = "application/octet-stream"
 _DOWNLOADS = Bulkhead("downloads", 4)
 
 
-def _draft(service: Served, benchmark: DraftName) -> Benchmark:
+def _draft(service: ServiceDep, benchmark: DraftName) -> Benchmark:
     with service.database.read() as session:
         return drafts.find_draft(session, benchmark)
 
@@ -63,14 +63,14 @@ Draft = Annotated[Benchmark, Depends(_draft)]
 
 
 @building.post("", status_code=201)
-def create_benchmark(service: Served, caller: Calling, new: NewBenchmark) -> BenchmarkView:
+def create_benchmark(service: ServiceDep, caller: CallerDep, new: NewBenchmark) -> BenchmarkView:
     """Starts an empty draft: of a new benchmark, or of the next revision of one of that name."""
     return queries.view(caller, drafts.create(service, new))
 
 
 @building.put("/{benchmark}/tiles/{tile}/{layer}", openapi_extra=RASTER_BODY)
 async def upload_layer(
-    service: Served, draft: Draft, tile: TileId, layer: str, request: Request
+    service: ServiceDep, draft: Draft, tile: TileId, layer: str, request: Request
 ) -> Receipt:
     """The body is one raster file. Each tile needs a `reference`; `mask` and `ortho` are usual."""
 
@@ -82,7 +82,7 @@ async def upload_layer(
 
 
 @building.post("/{benchmark}/tiles", openapi_extra=FILES_BODY)
-async def upload_layers(service: Served, draft: Draft, request: Request) -> Receipt:
+async def upload_layers(service: ServiceDep, draft: Draft, request: Request) -> Receipt:
     """Takes a reference folder, with layer folders and `tiles.csv`, or some of its whole tiles."""
     kind = queries.suite_of(draft).protocol.kind
 
@@ -94,15 +94,15 @@ async def upload_layers(service: Served, draft: Draft, request: Request) -> Rece
 
 
 @building.patch("/{benchmark}/tiles")
-def describe_tiles(service: Served, draft: Draft, metadata: dict[str, TileMetadata]) -> Receipt:
+def describe_tiles(service: ServiceDep, draft: Draft, metadata: dict[str, TileMetadata]) -> Receipt:
     """What `tiles.csv` holds, as JSON by tile id. Tiles and fields that are left out stay."""
     return drafts.add(service, draft.label, Upload(metadata=metadata), merge=True)
 
 
 @building.post("/{benchmark}/publish")
 async def publish_benchmark(
-    service: Served,
-    caller: Calling,
+    service: ServiceDep,
+    caller: CallerDep,
     benchmark: DraftName,
     request: Request,
     wait: Annotated[
@@ -124,7 +124,7 @@ async def publish_benchmark(
 
 @managing.patch("/{benchmark}")
 def set_visibility(
-    service: Served, caller: Calling, benchmark: BenchmarkName, wanted: Visibility
+    service: ServiceDep, caller: CallerDep, benchmark: BenchmarkName, wanted: Visibility
 ) -> BenchmarkView:
     """Hides a benchmark, or makes its leaderboard public. All its revisions change together."""
     return queries.view(caller, drafts.set_visibility(service, benchmark, wanted))
@@ -132,7 +132,7 @@ def set_visibility(
 
 @managing.delete("/{benchmark}", status_code=204)
 def delete_benchmark(
-    service: Served,
+    service: ServiceDep,
     benchmark: Annotated[str, Path(description="A revision, a draft, or a name for all of both.")],
     with_runs: Annotated[bool, Query(description="Delete its runs too, or else refuse.")] = False,
 ) -> None:
@@ -141,13 +141,15 @@ def delete_benchmark(
 
 
 @reading.get("")
-def list_benchmarks(service: Served, caller: Calling, paging: Paged) -> Page[BenchmarkView]:
+def list_benchmarks(service: ServiceDep, caller: CallerDep, paging: Paged) -> Page[BenchmarkView]:
     """Every published revision, newest first."""
     return queries.listing(service, caller, paging)
 
 
 @reading.get("/{benchmark}")
-def get_benchmark(service: Served, caller: Calling, benchmark: BenchmarkName) -> BenchmarkView:
+def get_benchmark(
+    service: ServiceDep, caller: CallerDep, benchmark: BenchmarkName
+) -> BenchmarkView:
     """Its protocol, metrics and layers."""
     with service.database.read() as session:
         return queries.view(caller, queries.find(session, benchmark))
@@ -155,7 +157,7 @@ def get_benchmark(service: Served, caller: Calling, benchmark: BenchmarkName) ->
 
 @reading.get("/{benchmark}/tiles")
 def list_tiles(
-    service: Served, caller: Calling, benchmark: BenchmarkName, paging: Paged
+    service: ServiceDep, caller: CallerDep, benchmark: BenchmarkName, paging: Paged
 ) -> Page[TileView]:
     """The ids and shapes to predict."""
     return queries.tile_listing(service, caller, benchmark, paging)
@@ -167,7 +169,7 @@ def list_tiles(
     responses={200: {"description": "The raster file.", "content": {BINARY: {}}}},
 )
 async def download_layer(
-    service: Served, caller: Calling, benchmark: BenchmarkName, tile: TileId, layer: str
+    service: ServiceDep, caller: CallerDep, benchmark: BenchmarkName, tile: TileId, layer: str
 ) -> Response:
     """The file as it was uploaded. Beyond `inputs`, it needs `read`; if hidden, `admin`."""
     return await _DOWNLOADS.run(

@@ -7,17 +7,17 @@ from fastapi import APIRouter, Query
 from tilescore.schemas.verdicts import Comparison
 from tilescore.schemas.views import Page, SliceResult
 from tilescore.service.comparisons import queries
-from tilescore.service.http.dependencies import Calling, Paged, Served, Slice
-from tilescore.service.runs.routes import OwnRun
+from tilescore.service.http.dependencies import CallerDep, Paged, ServiceDep, Slice
+from tilescore.service.runs.routes import RunDep
 
 router = APIRouter(prefix="/runs", tags=["Results"])
 
 
 @router.get("/{run}/comparison")
 def compare_runs(
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
+    service: ServiceDep,
+    caller: CallerDep,
+    own: RunDep,
     baseline: Annotated[str, Query(description="An alias or a run id.")],
     tags: Slice,
     metric: Annotated[
@@ -34,9 +34,9 @@ def compare_runs(
 
 @router.get("/{run}/slices")
 def list_slices(
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
+    service: ServiceDep,
+    caller: CallerDep,
+    own: RunDep,
     paging: Paged,
     tag: Annotated[str, Query(description="A tag, or `scene`.")],
     metric: Annotated[str | None, Query(description="By default the one that ranks.")] = None,

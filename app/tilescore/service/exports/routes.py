@@ -9,10 +9,10 @@ from fastapi.responses import StreamingResponse
 from tilescore.schemas.views import Format
 from tilescore.service.exports import files
 from tilescore.service.http.bulkheads import Bulkhead
-from tilescore.service.http.dependencies import BenchmarkName, Calling, Served, Slice
+from tilescore.service.http.dependencies import BenchmarkName, CallerDep, ServiceDep, Slice
 from tilescore.service.http.downloads import spooled
 from tilescore.service.leaderboards.routes import Metrics, PerModelQuery, Sort
-from tilescore.service.runs.routes import OwnRun
+from tilescore.service.runs.routes import RunDep
 
 router = APIRouter(tags=["Results"], default_response_class=StreamingResponse)
 
@@ -25,7 +25,7 @@ _FILE: dict[int | str, dict[str, Any]] = {
 
 @router.get("/runs/{run}/export", responses=_FILE)
 async def export_tiles(
-    service: Served, caller: Calling, own: OwnRun, format: Format = "csv"
+    service: ServiceDep, caller: CallerDep, own: RunDep, format: Format = "csv"
 ) -> StreamingResponse:
     """Every scored or failed tile, with its scene and tags."""
     text = files.tiles(service, caller, own, format)
@@ -34,8 +34,8 @@ async def export_tiles(
 
 @router.get("/benchmarks/{benchmark}/leaderboard/export", responses=_FILE)
 async def export_leaderboard(
-    service: Served,
-    caller: Calling,
+    service: ServiceDep,
+    caller: CallerDep,
     benchmark: BenchmarkName,
     tags: Slice,
     sort: Sort = None,

@@ -10,11 +10,11 @@ from starlette.concurrency import run_in_threadpool
 from tilescore.schemas.views import GateView, Page
 from tilescore.service.gates import verdicts
 from tilescore.service.http.bodies import checked_first
-from tilescore.service.http.dependencies import SUBMIT, Calling, Paged, Served
+from tilescore.service.http.dependencies import SUBMIT, CallerDep, Paged, ServiceDep
 from tilescore.service.http.waits import Wait, after_wait, wait_while
 from tilescore.service.requests import GatePolicy
 from tilescore.service.runs import pending, queries
-from tilescore.service.runs.routes import OwnRun
+from tilescore.service.runs.routes import RunDep
 
 
 def _check_run(request: Request) -> None:
@@ -29,9 +29,9 @@ router = APIRouter(
 
 @router.post("", status_code=201, dependencies=[SUBMIT])
 async def gate_run(
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
+    service: ServiceDep,
+    caller: CallerDep,
+    own: RunDep,
     policy: GatePolicy,
     request: Request,
     allow_no_baseline: Annotated[
@@ -53,6 +53,8 @@ async def gate_run(
 
 
 @router.get("")
-def list_verdicts(service: Served, caller: Calling, own: OwnRun, paging: Paged) -> Page[GateView]:
+def list_verdicts(
+    service: ServiceDep, caller: CallerDep, own: RunDep, paging: Paged
+) -> Page[GateView]:
     """Newest first, each with its policy and its baselines."""
     return verdicts.listing(service, caller, own, paging)

@@ -52,8 +52,8 @@ async def _slice(
 
 
 Slice = Annotated[dict[str, str], Depends(_slice)]
-Served = Annotated[Service, Depends(_service)]
-Calling = Annotated[Caller, Depends(_caller)]
+ServiceDep = Annotated[Service, Depends(_service)]
+CallerDep = Annotated[Caller, Depends(_caller)]
 Paged = Annotated[Paging, Depends(_paging)]
 BenchmarkName = Annotated[
     str, Path(description="A name, for its newest revision, or a revision such as `mars@2`.")

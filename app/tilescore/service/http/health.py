@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from sqlalchemy import select
 
 from tilescore.schemas.report import Result
-from tilescore.service.http.dependencies import Served
+from tilescore.service.http.dependencies import ServiceDep
 from tilescore.service.tables import Token
 
 router = APIRouter(tags=["Health"])
@@ -25,7 +25,7 @@ async def check_liveness() -> Health:
 
 
 @router.get("/readyz")
-def check_readiness(service: Served) -> Health:
+def check_readiness(service: ServiceDep) -> Health:
     """The database and its own storage can be used. Uploads need no broker and no worker."""
     with service.database.read() as session:
         session.execute(select(Token.id).limit(1))

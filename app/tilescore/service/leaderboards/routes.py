@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from tilescore.schemas.views import Leaderboard, PerModel
-from tilescore.service.http.dependencies import BenchmarkName, Calling, Paged, Served, Slice
+from tilescore.service.http.dependencies import BenchmarkName, CallerDep, Paged, ServiceDep, Slice
 from tilescore.service.leaderboards import ranking
 
 router = APIRouter(tags=["Results"])
@@ -22,8 +22,8 @@ PerModelQuery = Annotated[
 
 @router.get("/benchmarks/{benchmark}/leaderboard")
 def get_leaderboard(
-    service: Served,
-    caller: Calling,
+    service: ServiceDep,
+    caller: CallerDep,
     benchmark: BenchmarkName,
     paging: Paged,
     tags: Slice,
@@ -40,8 +40,8 @@ def get_leaderboard(
 
 @router.get("/benchmarks/{benchmark}/leaderboard/history")
 def get_model_history(
-    service: Served,
-    caller: Calling,
+    service: ServiceDep,
+    caller: CallerDep,
     benchmark: BenchmarkName,
     paging: Paged,
     tags: Slice,

@@ -15,9 +15,9 @@ from tilescore.service.http.dependencies import (
     ROOM,
     SUBMIT,
     BenchmarkName,
-    Calling,
+    CallerDep,
     Paged,
-    Served,
+    ServiceDep,
     TileId,
 )
 from tilescore.service.http.waits import Wait, after_wait, wait_while
@@ -34,7 +34,7 @@ managing = APIRouter(tags=["Managing"], dependencies=[ADMIN])
 RunId = Annotated[str, Path(description="A run's id.")]
 
 
-def _run(service: Served, caller: Calling, run: RunId) -> Run:
+def _run(service: ServiceDep, caller: CallerDep, run: RunId) -> Run:
     return queries.visible(service, caller, run)
 
 
@@ -52,7 +52,7 @@ def _encoding(
 
 
 EncodingKeys = Annotated[dict[str, Any], Depends(_encoding)]
-OwnRun = Annotated[Run, Depends(_run)]
+RunDep = Annotated[Run, Depends(_run)]
 Partial = Annotated[bool, Query(description="Finish, unranked, although tiles are missing.")]
 IdempotencyKey = Annotated[
     Label | None, Header(description="A repeat with the same key returns the same run.")
@@ -61,21 +61,23 @@ IdempotencyKey = Annotated[
 
 @submitting.post("/runs", status_code=201)
 def open_run(
-    service: Served, caller: Calling, new: NewRun, idempotency_key: IdempotencyKey = None
+    service: ServiceDep, caller: CallerDep, new: NewRun, idempotency_key: IdempotencyKey = None
 ) -> RunView:
     """Upload its tiles as they are predicted, then finish it."""
     return queries.view(service, caller, lifecycle.open_run(service, caller, new, idempotency_key))
 
 
 @submitting.post("/runs/{run}/finish")
-def finish_run(service: Served, caller: Calling, own: OwnRun, partial: Partial = False) -> RunView:
+def finish_run(
+    service: ServiceDep, caller: CallerDep, own: RunDep, partial: Partial = False
+) -> RunView:
     """Declares that every tile has been uploaded. While some are missing, a 409 names them."""
     lifecycle.finish(service, own.id, partial=partial)
     return queries.view(service, caller, own.id)
 
 
 @submitting.post("/runs/{run}/cancel")
-def cancel_run(service: Served, caller: Calling, own: OwnRun) -> RunView:
+def cancel_run(service: ServiceDep, caller: CallerDep, own: RunDep) -> RunView:
     """Ends a run that is not done, and drops its pending work."""
     ending.cancel(service, own.id)
     return queries.view(service, caller, own.id)
@@ -83,9 +85,9 @@ def cancel_run(service: Served, caller: Calling, own: OwnRun) -> RunView:
 
 @submitting.post("/runs/{run}/rescore", status_code=202, dependencies=[ROOM])
 async def rescore_run(
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
+    service: ServiceDep,
+    caller: CallerDep,
+    own: RunDep,
     request: Request,
     encoding: EncodingKeys,
     benchmark: Annotated[
@@ -105,7 +107,7 @@ async def rescore_run(
 
 @managing.post("/benchmarks/{benchmark}/rescore", status_code=202, dependencies=[ROOM])
 def rescore_leaderboard(
-    service: Served, caller: Calling, benchmark: BenchmarkName
+    service: ServiceDep, caller: CallerDep, benchmark: BenchmarkName
 ) -> Page[RunView]:
     """Rescores each model version that this revision, with today's metrics, has yet to score."""
     run_ids = rescoring.rescore_leaderboard(service, caller, benchmark)
@@ -113,15 +115,15 @@ def rescore_leaderboard(
 
 
 @managing.delete("/runs/{run}", status_code=204)
-def delete_run(service: Served, own: OwnRun) -> None:
+def delete_run(service: ServiceDep, own: RunDep) -> None:
     """Cannot be undone. Rasters that nothing else uses are freed within seconds."""
     ending.delete_run(service, own.id)
 
 
 @reading.get("")
 def list_runs(
-    service: Served,
-    caller: Calling,
+    service: ServiceDep,
+    caller: CallerDep,
     paging: Paged,
     benchmark: str | None = None,
     model: str | None = None,
@@ -133,23 +135,23 @@ def list_runs(
 
 @reading.get("/{run}")
 async def get_run(
-    service: Served, caller: Calling, own: OwnRun, request: Request, wait: Wait = 0
+    service: ServiceDep, caller: CallerDep, own: RunDep, request: Request, wait: Wait = 0
 ) -> RunView:
     """Its progress and, once it is done, its metrics. With `wait`, answers as soon as it ends."""
     return await view_when_ended(request, service, caller, own.id, 0 if own.ended_at else wait)
 
 
 @reading.get("/{run}/missing")
-def list_missing_tiles(service: Served, own: OwnRun, paging: Paged) -> Page[MissingTile]:
+def list_missing_tiles(service: ServiceDep, own: RunDep, paging: Paged) -> Page[MissingTile]:
     """The tiles still to upload, for resuming after a crash."""
     return queries.missing_listing(service, own, paging)
 
 
 @reading.get("/{run}/tiles")
 def list_tile_results(
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
+    service: ServiceDep,
+    caller: CallerDep,
+    own: RunDep,
     paging: Paged,
     worst: Annotated[str | None, Query(description="A metric: its worst tiles first.")] = None,
     best: Annotated[str | None, Query(description="A metric: its best tiles first.")] = None,
@@ -161,7 +163,12 @@ def list_tile_results(
 
 @reading.get("/{run}/tiles/{tile}")
 async def get_tile_result(
-    service: Served, caller: Calling, own: OwnRun, tile: TileId, request: Request, wait: Wait = 0
+    service: ServiceDep,
+    caller: CallerDep,
+    own: RunDep,
+    tile: TileId,
+    request: Request,
+    wait: Wait = 0,
 ) -> TileResult:
     """One tile's scores. Until it is scored, a 404 with the code `not_scored`."""
     disclosure.require_details(caller, own.benchmark)

@@ -23,8 +23,8 @@ from tilescore.service.http.dependencies import (
     ROOM,
     SUBMIT,
     BenchmarkName,
-    Calling,
-    Served,
+    CallerDep,
+    ServiceDep,
     TileId,
 )
 from tilescore.service.http.waits import Wait
@@ -33,8 +33,8 @@ from tilescore.service.runs import cutting, lifecycle, predictions, queries, sha
 from tilescore.service.runs.routes import (
     EncodingKeys,
     IdempotencyKey,
-    OwnRun,
     Partial,
+    RunDep,
     RunId,
     view_when_ended,
 )
@@ -45,8 +45,8 @@ from tilescore.service.uploads import Layers, NamedFile, stored_archive, stored_
 router = APIRouter(tags=["Submitting"], dependencies=[SUBMIT, ROOM])
 
 
-async def _checked_run_id(service: Served, caller: Calling, run: RunId) -> str:
-    """`OwnRun`, asked only once a second, as it would add a sixth to the cost of a small tile.
+async def _checked_run_id(service: ServiceDep, caller: CallerDep, run: RunId) -> str:
+    """`RunDep`, asked only once a second, as it would add a sixth to the cost of a small tile.
 
     A run's owner never changes, and the upload's transaction checks both again.
     """
@@ -68,8 +68,8 @@ def _checked_runs(_database: Database, _second: int) -> set[tuple[Caller, str]]:
     openapi_extra=FILES_BODY,
 )
 async def submit_run(
-    service: Served,
-    caller: Calling,
+    service: ServiceDep,
+    caller: CallerDep,
     benchmark: BenchmarkName,
     model: Label,
     version: Label,
@@ -97,8 +97,8 @@ async def submit_run(
 
 @router.put("/runs/{run}/tiles/{tile}", status_code=202, openapi_extra=RASTER_BODY)
 async def upload_tile(
-    service: Served,
-    caller: Calling,
+    service: ServiceDep,
+    caller: CallerDep,
     run_id: Annotated[str, Depends(_checked_run_id)],
     tile: TileId,
     request: Request,
@@ -118,7 +118,7 @@ async def upload_tile(
 
 @router.put("/runs/{run}/tiles", status_code=202, openapi_extra=RASTER_BODY)
 async def upload_archive(
-    service: Served, caller: Calling, own: OwnRun, request: Request
+    service: ServiceDep, caller: CallerDep, own: RunDep, request: Request
 ) -> Receipt:
     """Many tiles in one call, as a tar or zip whose entries are named exactly `LAYER/TILE`.
 
@@ -133,7 +133,9 @@ async def upload_archive(
 
 
 @router.post("/runs/{run}/tiles", status_code=202, openapi_extra=FILES_BODY)
-async def upload_tiles(service: Served, caller: Calling, own: OwnRun, request: Request) -> Receipt:
+async def upload_tiles(
+    service: ServiceDep, caller: CallerDep, own: RunDep, request: Request
+) -> Receipt:
     """Many files in one call, paired with tiles by name. If any is refused, none is taken."""
 
     def take(files: list[NamedFile]) -> Receipt:
@@ -145,9 +147,9 @@ async def upload_tiles(service: Served, caller: Calling, own: OwnRun, request: R
 
 @router.put("/runs/{run}/scenes/{scene}", status_code=202, openapi_extra=RASTER_BODY)
 async def upload_scene(
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
+    service: ServiceDep,
+    caller: CallerDep,
+    own: RunDep,
     scene: Annotated[str, Path(description="The name of a reference that was cut into tiles.")],
     request: Request,
     layer: str = "prediction",

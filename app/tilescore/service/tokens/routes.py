@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 
 from tilescore.schemas.views import CreatedToken, Page, TokenView
-from tilescore.service.http.dependencies import ADMIN, MAX_INTEGER, Paged, Served
+from tilescore.service.http.dependencies import ADMIN, MAX_INTEGER, Paged, ServiceDep
 from tilescore.service.requests import NewToken
 from tilescore.service.tokens import access
 
@@ -13,18 +13,20 @@ router = APIRouter(prefix="/tokens", tags=["Tokens"], dependencies=[ADMIN])
 
 
 @router.post("", status_code=201)
-def create_token(service: Served, new: NewToken) -> CreatedToken:
+def create_token(service: ServiceDep, new: NewToken) -> CreatedToken:
     """The secret is in this response only: the database keeps its hash."""
     return access.create(service, new)
 
 
 @router.get("")
-def list_tokens(service: Served, paging: Paged) -> Page[TokenView]:
+def list_tokens(service: ServiceDep, paging: Paged) -> Page[TokenView]:
     """Oldest first, revoked ones included."""
     return access.listing(service, paging)
 
 
 @router.delete("/{token}")
-def revoke_token(service: Served, token: Annotated[int, Path(ge=0, le=MAX_INTEGER)]) -> TokenView:
+def revoke_token(
+    service: ServiceDep, token: Annotated[int, Path(ge=0, le=MAX_INTEGER)]
+) -> TokenView:
     """Takes effect from the next request. The token's runs stay."""
     return access.revoke(service, token)

@@ -10,7 +10,7 @@ from tilescore.schemas.views import RunStatus
 from tilescore.service import disclosure
 from tilescore.service.aliases import queries as aliases
 from tilescore.service.benchmarks import queries as benchmarks
-from tilescore.service.http.dependencies import BenchmarkName, Calling, Served
+from tilescore.service.http.dependencies import BenchmarkName, CallerDep, ServiceDep
 from tilescore.service.leaderboards import ranking
 from tilescore.service.paging import Paging
 from tilescore.service.runs import queries as runs
@@ -31,7 +31,7 @@ router = page_router()
 
 @router.get("/")
 def benchmarks_page(
-    request: Request, service: Served, caller: Calling, start: Start = 0
+    request: Request, service: ServiceDep, caller: CallerDep, start: Start = 0
 ) -> Response:
     """Every benchmark, and the latest runs."""
     revisions = defaultdict(list)
@@ -50,8 +50,8 @@ def benchmarks_page(
 @router.get("/benchmarks/{benchmark}")
 def leaderboard_page(
     request: Request,
-    service: Served,
-    caller: Calling,
+    service: ServiceDep,
+    caller: CallerDep,
     benchmark: BenchmarkName,
     tags: Tags,
     column: Names,

@@ -10,10 +10,10 @@ from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons.queries import compare
 from tilescore.service.context import Service
 from tilescore.service.gates import verdicts
-from tilescore.service.http.dependencies import Calling, Served
+from tilescore.service.http.dependencies import CallerDep, ServiceDep
 from tilescore.service.paging import Paging
 from tilescore.service.runs import queries
-from tilescore.service.runs.routes import OwnRun
+from tilescore.service.runs.routes import RunDep
 from tilescore.service.tables import Run
 from tilescore.service.tokens.access import Caller
 from tilescore.web import drawing_threads, stored
@@ -39,9 +39,9 @@ def choose_baseline(run: str, baseline: str, metric: str | None = None) -> Respo
 @drawing_threads.draws
 def comparison_page(
     request: Request,
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
+    service: ServiceDep,
+    caller: CallerDep,
+    own: RunDep,
     baseline: str,
     tags: Tags,
     metric: str | None = None,

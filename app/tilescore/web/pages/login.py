@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 
 from tilescore.problems import Forbidden, Unauthorized
 from tilescore.service.context import Service
-from tilescore.service.http.dependencies import Served
+from tilescore.service.http.dependencies import ServiceDep
 from tilescore.service.http.guard import cookie_name
 from tilescore.service.tokens.access import identify_login, login_key
 from tilescore.web.pages.responses import HEADERS, page, page_router
@@ -22,7 +22,7 @@ router = page_router()
 
 
 @router.get("/login")
-def login_page(request: Request, service: Served, key: str = "", next: str = "/") -> Response:
+def login_page(request: Request, service: ServiceDep, key: str = "", next: str = "/") -> Response:
     """The form or, with a `key`, the login link."""
     if not key:
         return page(request, "login", next=next, complaint=None)
@@ -32,7 +32,7 @@ def login_page(request: Request, service: Served, key: str = "", next: str = "/"
 @router.post("/login")
 def log_in(
     request: Request,
-    service: Served,
+    service: ServiceDep,
     token: Annotated[str, Form()] = "",
     next: Annotated[str, Form()] = "/",
 ) -> Response:

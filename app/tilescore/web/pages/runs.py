@@ -12,11 +12,11 @@ from tilescore.service.comparisons import queries as comparisons
 from tilescore.service.comparisons.scores import outdated
 from tilescore.service.context import Service
 from tilescore.service.gates import verdicts
-from tilescore.service.http.dependencies import Calling, Served
+from tilescore.service.http.dependencies import CallerDep, ServiceDep
 from tilescore.service.leaderboards import ranking
 from tilescore.service.paging import Paging
 from tilescore.service.runs import queries
-from tilescore.service.runs.routes import OwnRun
+from tilescore.service.runs.routes import RunDep
 from tilescore.service.tables import Run
 from tilescore.service.tokens.access import Caller
 from tilescore.web import stored
@@ -37,9 +37,9 @@ router = page_router()
 @router.get("/runs/{run}")
 def run_page(
     request: Request,
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
+    service: ServiceDep,
+    caller: CallerDep,
+    own: RunDep,
     tags: Tags,
     column: Names,
     metric: str | None = None,
@@ -115,6 +115,8 @@ def _baselines(
 
 
 @router.get("/runs/{run}/progress")
-def progress_part(request: Request, service: Served, caller: Calling, own: OwnRun) -> Response:
+def progress_part(
+    request: Request, service: ServiceDep, caller: CallerDep, own: RunDep
+) -> Response:
     """What a run's page asks for each second, until the run ends."""
     return page(request, "progress", run=queries.view(service, caller, own.id))

@@ -8,9 +8,9 @@ from tilescore.errors import InvalidInput
 from tilescore.evaluation.maps import mapped_metrics
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons import scores as packed
-from tilescore.service.http.dependencies import Calling, Served, TileId
+from tilescore.service.http.dependencies import CallerDep, ServiceDep, TileId
 from tilescore.service.runs import queries
-from tilescore.service.runs.routes import OwnRun
+from tilescore.service.runs.routes import RunDep
 from tilescore.web import drawing_threads, stored
 from tilescore.web.pages.links import PICTURE_SIZE, Links
 from tilescore.web.pages.responses import page, page_router, url
@@ -25,9 +25,9 @@ router = page_router()
 @drawing_threads.draws
 def tile_page(
     request: Request,
-    service: Served,
-    caller: Calling,
-    own: OwnRun,
+    service: ServiceDep,
+    caller: CallerDep,
+    own: RunDep,
     tile: TileId,
     metric: str | None = None,
     map: str | None = None,
