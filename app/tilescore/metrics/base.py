@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 from tilescore.backends.arrays import PIXELS, Array, namespace
 from tilescore.errors import InvalidMetric, InvalidProtocol, Undefined
 from tilescore.schemas.protocol import Kind, Protocol
-from tilescore.schemas.report import Aggregate, Best, MetricInfo
+from tilescore.schemas.report import Aggregate, Best, MetricInfo, ScoreRange
 from tilescore.schemas.spec import Reduction
 
 Combination = Literal["sum", "mean", "min", "max", "cat"]
@@ -39,6 +39,8 @@ class Metric(BaseModel):
 
     best: ClassVar[Best]
     """`"min"`, `"max"`, or the value that a perfect prediction gets."""
+    score_range: ClassVar[ScoreRange] = None, None
+    """The least and the greatest possible score, with None for no limit. Intervals stay inside."""
     unit: ClassVar[str] = ""
     version: ClassVar[int] = 1
     """Raise it whenever scores change: a leaderboard never mixes versions."""
@@ -115,6 +117,16 @@ class Metric(BaseModel):
             raise InvalidMetric(
                 f'{name} does not say what is best. Set `best` to "min", "max" or a target value.'
             )
+        match self.score_range:
+            case (int() | float() | None as low, int() | float() | None as high) if (
+                low is None or high is None or low < high
+            ):
+                pass
+            case _:
+                raise InvalidMetric(
+                    f"{name}.score_range is {self.score_range!r}. Give the least and the greatest "
+                    "score, such as (0, 1), with None for no limit."
+                )
         for attribute, values, choices in (
             ("reductions", self.reductions.values(), get_args(Combination)),
             ("aggregations", self.aggregations, get_args(Aggregate)),
@@ -160,9 +172,12 @@ class Metric(BaseModel):
     ) -> MetricInfo:
         """What users are told about the metric."""
         self.check_class()
+        # A sum over pixels keeps the sign of their mean, but no other limit of it.
+        low, high = (None if end and self._reduction == "sum" else end for end in self.score_range)
         return MetricInfo(
             name=name,
             best=self.best,
+            score_range=(low, high),
             unit="" if kind == "image" and self.unit == "m" else self.unit,
             aggregate=aggregate or self.ways_to_aggregate()[0],
             version=self.version,

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Best = Literal["min", "max"] | float
+ScoreRange = tuple[float | None, float | None]
 Aggregate = Literal["macro", "micro"]
 Side = Literal["prediction", "reference"]
 SuspicionCode = Literal[
@@ -47,6 +48,8 @@ class MetricInfo(Result):
     name: str
     best: Best
     """`min`, `max`, or the value that a perfect prediction gets."""
+    score_range: ScoreRange = None, None
+    """The least and the greatest possible score. Null is no limit."""
     unit: str
     aggregate: Aggregate
     version: int

@@ -41,6 +41,7 @@ class Mae(_OfError):
     """Mean absolute error, mean |e|. It cannot tell a smooth prediction from a detailed one."""
 
     best = "min"
+    score_range = 0, None
     output = 1
 
 
@@ -48,6 +49,7 @@ class Rmse(_OfError, PassRootMean):
     """Root mean square error, √mean e². Broad shapes and outliers outweigh fine detail."""
 
     best = "min"
+    score_range = 0, None
     output = 2
 
 
@@ -55,6 +57,7 @@ class _ErrorQuantile(Metric):
     """A metric of the errors' quantiles. A tile's is exact, and tiles pool by their sketches."""
 
     best = "min"
+    score_range = 0, None
     unit = "m"
     kinds = ("elevation", "depth", "image")
     aggregations = ("macro", "micro")

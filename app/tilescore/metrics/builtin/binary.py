@@ -70,6 +70,7 @@ class TruePositives(PassMean, MaskMetric):
     """How many pixels are predicted yes, and are. Saying yes everywhere has the most."""
 
     best: ClassVar[Best] = "max"
+    score_range = 0, None
     unit = "px"
     aggregations = ("micro", "macro")
     output: ClassVar[int] = 0
@@ -105,6 +106,7 @@ class CountRatio(MaskMetric):
     """A score from the four counts. It is null where the reference has no yes, and 0 for 0/0."""
 
     best = "max"
+    score_range = 0, 1
     aggregations = ("micro", "macro")
 
     @abstractmethod
@@ -168,6 +170,8 @@ class Tversky(CountRatio):
 class Mcc(CountRatio):
     """Matthews' correlation between prediction and reference, from −1 to 1. A constant gets 0."""
 
+    score_range = -1, 1
+
     def ratio(self, tp: float, fp: float, fn: float, tn: float) -> float:
         if not tn + fp:
             raise Undefined("the reference has no pixel that says no")
@@ -189,6 +193,7 @@ class BinaryCrossEntropy(PassMean, MaskMetric):
     """Mean −ln of the probability given to the truth. Confident mistakes weigh most."""
 
     best = "min"
+    score_range = 0, None
     unit = "nat"
     all_or_none = NO_PROBABILITIES
     when_empty = NO_PROBABILITIES

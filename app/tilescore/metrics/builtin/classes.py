@@ -64,6 +64,7 @@ class ClassMean(MaskMetric):
     """The mean of a score over the classes that either side has."""
 
     best = "max"
+    score_range = 0, 1
     labels = "classes"
     aggregations = ("micro", "macro")
     reductions: ClassVar[Mapping[str, Combination]] = dict.fromkeys(
@@ -124,6 +125,7 @@ class PixelAccuracy(PassMean, MaskMetric):
     """Share of pixels with the right class. It is nearly blind to rare classes."""
 
     best = "max"
+    score_range = 0, 1
     labels = "classes"
     aggregations = ("micro", "macro")
 
@@ -140,6 +142,7 @@ class CrossEntropy(PassMean, MaskMetric):
     """Mean −ln of the probability given to the true class. Confident mistakes weigh most."""
 
     best = "min"
+    score_range = 0, None
     unit = "nat"
     labels = "classes"
     aggregations = ("micro", "macro")

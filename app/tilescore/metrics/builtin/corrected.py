@@ -19,7 +19,7 @@ from tilescore.metrics.builtin.accuracy import Rmse
 from tilescore.metrics.builtin.fidelity import Mse, Psnr
 from tilescore.metrics.builtin.wrappers import Wrapper
 from tilescore.metrics.stages import EMPTY, NOT_FINITE, Measured
-from tilescore.schemas.report import Aggregate, Best, badness
+from tilescore.schemas.report import Aggregate, Best, ScoreRange, badness
 from tilescore.schemas.spec import MetricChoice
 
 _SAMPLE_STEP = 8
@@ -73,6 +73,10 @@ class Corrected(Wrapper):
     @property
     def best(self) -> Best:  # type: ignore[override]
         return self._stages.metric.best
+
+    @property
+    def score_range(self) -> ScoreRange:  # type: ignore[override]
+        return self._stages.metric.score_range
 
     @property
     def unit(self) -> str:  # type: ignore[override]

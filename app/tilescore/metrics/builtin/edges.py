@@ -80,6 +80,7 @@ class DbfScore(SurfaceMetric):
     """
 
     best = "max"
+    score_range = 0, 1
     pixelwise = False
     needs_pixel_size = True
     aggregations = ("macro", "micro")
@@ -100,6 +101,8 @@ class DbfSkill(DbfScore):
 
     F₀ is the score that edges placed at random would get. It is blind to the edges' sign.
     """
+
+    score_range = None, 1
 
     def finalize(self, **counts: float) -> float:
         score, usable = super().finalize(**counts), counts["usable"]

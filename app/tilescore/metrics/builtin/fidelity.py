@@ -30,6 +30,7 @@ class L1(ImageMean):
     """Mean absolute error, mean |e|, in the image's own units. It favours blur."""
 
     best: ClassVar[Best] = "min"
+    score_range = 0, None
     output = 1
 
     def over(self, batch: Batch) -> Pass:
@@ -51,6 +52,7 @@ class Charbonnier(ImageMean):
     """Mean √(e² + ε²): `l1` with a rounded tip. A perfect prediction scores ε."""
 
     best = "min"
+    score_range = 0, None
 
     epsilon: float = Field(default=1e-3, ge=1e-12, le=1e12)
 
@@ -65,6 +67,7 @@ class Psnr(Mse):
     """
 
     best = "max"
+    score_range = None, 120
     unit = "dB"
     needs_data_range = True
 
@@ -83,6 +86,7 @@ class Ssim(ImageMean):
     """
 
     best = "max"
+    score_range = -1, 1
     needs_data_range = True
     when_empty = "the tile has no valid 11×11 window"
 
@@ -125,6 +129,7 @@ class Sam(PassMean):
     """
 
     best = "min"
+    score_range = 0, None
     kinds = ("image",)
     when_empty = "no valid pixel has a reference other than zero"
 

@@ -81,6 +81,7 @@ class Lpips(Metric):
     """
 
     best = "min"
+    score_range = 0, None
     kinds = ("image",)
     needs_data_range = True
     pixelwise = False

@@ -162,6 +162,7 @@ class Niqe(Metric):
     """
 
     best = "min"
+    score_range = 0, None
     kinds = ("image",)
     needs_data_range = True
     pixelwise = False

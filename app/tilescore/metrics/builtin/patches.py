@@ -90,6 +90,7 @@ class PatchSwd(SurfaceMetric):
     """
 
     best = "min"
+    score_range = 0, None
     pixelwise = False
     unit = "m²"
     aggregations = ("macro",)

@@ -111,6 +111,7 @@ class PhotoConsistency(SurfaceMetric):
     """
 
     best = "max"
+    score_range = -1, 1
     version = 2
     pixelwise = False
     needs_pixel_size = True

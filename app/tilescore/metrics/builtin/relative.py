@@ -114,12 +114,14 @@ class AbsRel(_Proportional):
     """Mean relative error, mean |u − v| / v. The lowest or nearest ground weighs most."""
 
     best = "min"
+    score_range = 0, None
 
 
 class SqRel(_Proportional):
     """Mean squared relative error, mean (u − v)² / v. It grows with the relief."""
 
     best = "min"
+    score_range = 0, None
     unit = "m"
     output = 1
 
@@ -128,6 +130,7 @@ class Delta1(_Proportional):
     """Share of pixels with max(u/v, v/u) < 1.25. It is blind to smaller errors."""
 
     best = "max"
+    score_range = 0, 100
     unit = "%"
     output: ClassVar[int] = 2
 
@@ -148,6 +151,7 @@ class RmseLog(PassRootMean, SurfaceMetric):
     """Root mean square of d = ln(u/v). The lowest or nearest ground weighs most."""
 
     best = "min"
+    score_range = 0, None
     output = 2
     when_empty = FLAT
 
@@ -159,6 +163,7 @@ class Log10(PassMean, SurfaceMetric):
     """Mean |log₁₀(u/v)|. The nearest ground weighs most."""
 
     best = "min"
+    score_range = 0, None
     kinds = ("depth",)
     output = 1
 
@@ -170,6 +175,7 @@ class Imae(PassMean, SurfaceMetric):
     """Mean absolute error of inverse depth, as KITTI reports it. It barely sees far ground."""
 
     best = "min"
+    score_range = 0, None
     unit = "1/km"
     kinds = ("depth",)
 
@@ -187,6 +193,7 @@ class SiLog(SurfaceMetric):
     """Scale-invariant error, 100 · the standard deviation of ln(u/v). It is blind to scale."""
 
     best = "min"
+    score_range = 0, None
     aggregations = ("macro", "micro")
 
     def calculate_score(self, batch: Batch) -> Parts:

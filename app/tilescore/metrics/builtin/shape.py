@@ -57,6 +57,7 @@ class NormalAngularError(PassMean, SurfaceMetric):
     """
 
     best = "min"
+    score_range = 0, 180
     unit = "°"
     needs_pixel_size = True
     when_empty = "no valid pixel has four valid neighbours"
@@ -71,6 +72,7 @@ class SlopeRmse(NormalAngularError, PassRootMean):
     It is blind to the direction of a slope: an upside-down prediction has the right ones.
     """
 
+    score_range = 0, 90
     output = 1
 
 
@@ -101,6 +103,7 @@ class CurvatureRmse(PassRootMean, SurfaceMetric):
     """
 
     best = "min"
+    score_range = 0, None
     unit = "1/m"
     needs_pixel_size = True
     when_empty = "the tile has no valid 5×5 block"

@@ -51,6 +51,7 @@ class Mge(ImageMean):
     """
 
     best = "min"
+    score_range = 0, None
     when_empty = "the tile has no valid 3×3 window"
 
     absolute: bool = False
@@ -82,6 +83,7 @@ class TotalVariation(ImageMean):
     """
 
     best = "min"
+    score_range = 0, None
     when_empty = "no valid pixel has valid neighbours below and to its right"
 
     anisotropic: bool = False
@@ -131,6 +133,7 @@ class Tbe(Metric):
     """
 
     best = "min"
+    score_range = 0, 1
     kinds = ("image",)
     pixelwise = False
     aggregations = ("macro",)

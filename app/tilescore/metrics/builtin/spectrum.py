@@ -196,6 +196,7 @@ class PsdDistance(_Spectral):
     """
 
     best = "min"
+    score_range = 0, None
     unit = "dB"
 
     def finalize(self, predicted: float, true: float, distance: float, **state: bool) -> float:

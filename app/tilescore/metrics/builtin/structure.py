@@ -59,6 +59,7 @@ class MsSsimTopo(SurfaceMetric):
     """
 
     best = "max"
+    score_range = -1, 1
     pixelwise = False
     aggregations = ("macro",)
 
