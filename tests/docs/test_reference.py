@@ -10,6 +10,7 @@ from tilescore import errors, problems
 from tilescore.cli import main
 from tilescore.client import Client, Run
 from tilescore.metrics import registry
+from tilescore.metrics.base import Curve
 from tilescore.schemas.protocol import Protocol, presets
 from tilescore.schemas.spec import MetricSpec
 from tilescore.service.settings import Settings
@@ -30,7 +31,19 @@ def test_the_readme_leads_to_every_page():
     assert {f"docs/{name}.md" for name in PAGES if name != "README"} <= {*PAGES["README"].links()}
 
 
-@pytest.mark.parametrize("info", registry.catalogue(), ids=lambda info: info.name)
+CURVES = [name for name in registry.names() if issubclass(registry.find(name), Curve)]
+
+
+@pytest.mark.parametrize("name", CURVES)
+def test_each_curve_has_its_columns(name):
+    columns, _ = PAGES["strata"].rows()[name]
+
+    assert re.findall(r"`(\w+)`", columns) == list(registry.find(name).units)
+
+
+@pytest.mark.parametrize(
+    "info", [info for info in registry.catalogue() if info.name not in CURVES], ids=lambda i: i.name
+)
 def test_each_metric_has_its_unit_and_direction(info):
     unit, best, *_ = PAGES["metrics"].rows()[info.name]
 
