@@ -5,27 +5,50 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from datetime import UTC, datetime
 
-from pydantic_core import to_json
+from structlog import dev, processors, stdlib
+from structlog.typing import EventDict, Processor
 
 from tilescore.service.settings import Settings
 
+# With structlog's context variables, ids added in a thread would not reach the request's line.
 _ids: ContextVar[dict[str, object]] = ContextVar("ids")
-_STANDARD = {*vars(logging.makeLogRecord({})), "message", "color_message"}
 
 
 def start_logging(settings: Settings) -> None:
     """Log to standard error: warnings as text for a person, or every event as JSON."""
     as_json = (settings.log_format or ("text" if sys.stderr.isatty() else "json")) == "json"
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(as_json))
+    handler.setFormatter(formatter(as_json))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
-    level = settings.log_level or ("info" if as_json else "warning")
-    own = logging.getLogger("tilescore")
-    own.setLevel(level.upper())
-    own.handlers.clear()  # The command line's, which would repeat each line.
+    logger = logging.getLogger("tilescore")
+    logger.setLevel((settings.log_level or ("info" if as_json else "warning")).upper())
+    logger.handlers.clear()  # The command line's handler would repeat each line.
+
+
+def formatter(as_json: bool) -> logging.Formatter:
+    """Formats the records of tilescore and of its libraries, with their `extra` fields."""
+    steps: list[Processor] = [
+        processors.TimeStamper("iso" if as_json else "%Y-%m-%d %H:%M:%S", utc=as_json, key="time"),
+        processors.add_log_level,
+        stdlib.add_logger_name,
+        lambda _logger, _level, event: {**event, **_ids.get({})},
+        stdlib.ExtraAdder(),
+        stdlib.ProcessorFormatter.remove_processors_meta,
+        # As plain text, since the console's own tracebacks show local variables, such as tokens.
+        processors.format_exc_info,
+    ]
+    if as_json:
+        steps += [_with_documented_names, processors.JSONRenderer()]
+    else:
+        steps += [dev.ConsoleRenderer(colors=False, repr_native_str=True, timestamp_key="time")]
+    return stdlib.ProcessorFormatter(processors=steps)
+
+
+def _with_documented_names(_logger: object, _level: str, event: EventDict) -> EventDict:
+    names = {"event": "message", "exception": "traceback"}
+    return {names.get(key, key): value for key, value in event.items() if key != "color_message"}
 
 
 @contextmanager
@@ -41,24 +64,3 @@ def labelled(**ids: object) -> Iterator[None]:
 def label(**ids: object) -> None:
     """Add `ids` to the rest of the enclosing `labelled` block, even from one of its threads."""
     _ids.get({}).update(ids)
-
-
-class _Formatter(logging.Formatter):
-    def __init__(self, as_json: bool) -> None:
-        super().__init__()
-        self.as_json = as_json
-
-    def format(self, record: logging.LogRecord) -> str:
-        time, level = datetime.fromtimestamp(record.created, UTC), record.levelname.lower()
-        fields = _ids.get({}) | {k: v for k, v in vars(record).items() if k not in _STANDARD}
-        message = _encodable(record.getMessage())
-        trace = _encodable(self.formatException(record.exc_info)) if record.exc_info else None
-        if not self.as_json:
-            facts = "".join(f" {key}={value!r}" for key, value in fields.items())
-            return f"{time.astimezone():%F %T} {level}: {message}{facts}\n{trace or ''}".rstrip()
-        line = {"time": time, "level": level, "logger": record.name, "message": message, **fields}
-        return to_json(line | ({"traceback": trace} if trace else {}), fallback=repr).decode()
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()

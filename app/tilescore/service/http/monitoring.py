@@ -3,7 +3,12 @@
 from collections.abc import Iterator
 
 from fastapi import APIRouter, Request, Response
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_PLAIN_0_0_4,
+    CollectorRegistry,
+    ProcessCollector,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import func, select
@@ -14,8 +19,6 @@ from tilescore.service.database import CLOCK
 from tilescore.service.http.dependencies import READ
 from tilescore.service.jobs import claims
 from tilescore.service.tables import Discard, Job, QueuePosition, Run
-
-MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 router = APIRouter(tags=["Monitoring"], dependencies=[READ])
 
@@ -35,7 +38,9 @@ def new_registry(service: Service) -> CollectorRegistry:
 )
 def get_metrics(request: Request) -> Response:
     """Requests, pending work and workers."""
-    return Response(generate_latest(request.app.state.registry), media_type=MEDIA_TYPE)
+    return Response(
+        generate_latest(request.app.state.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4
+    )
 
 
 class _Deployment(Collector):
