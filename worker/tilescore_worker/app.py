@@ -45,10 +45,10 @@ def _child() -> tuple[Service, heartbeats.Tally]:
     if settings.device == "cuda":
         gpus.take(current_process_index(base=0))
 
-    from tilescore.service.jobs.work import make_way
+    from tilescore.service.jobs.work import lower_priority
 
     start_logging(settings)
-    make_way()
+    lower_priority()
     broker = Broker(settings)
     broker.start()
     service = Service.open(settings, broker)

@@ -1,6 +1,5 @@
 """Starting and stopping a server, with its migrations, admin token, workers and sweeper."""
 
-import gc
 import logging
 import socket
 import sys
@@ -89,8 +88,7 @@ def running(
             )
         )
         stopped = Event()
-        gc.freeze()  # Or a request would now and then wait for a search of all that is imported.
-        # Or the event loop would wait 5 ms for a busy thread after each of its system calls.
+        # Otherwise the event loop would wait 5 ms for a busy thread after each of its system calls.
         sys.setswitchinterval(0.0005)
 
         def serve() -> None:

@@ -78,10 +78,10 @@ RELEASE = _needs("release")
 READ = _needs("read")
 
 
-async def _room(request: Request) -> None:
+async def _check_backlog(request: Request) -> None:
     if not request.app.state.backlogs.trusts(request.state.caller):
         await run_in_threadpool(request.app.state.backlogs.check, request.state.caller)
 
 
-ROOM = Depends(_room)
+BACKPRESSURE = Depends(_check_backlog)
 """For calls that add work: refuses a token whose queue is full, before the body is read."""

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from tilescore.service import heartbeats
 from tilescore.service.context import Service
-from tilescore.service.jobs.work import make_way, work_until
+from tilescore.service.jobs.work import lower_priority, work_until
 from tilescore.service.logs import start_logging
 from tilescore.service.settings import Settings
 
@@ -19,7 +19,7 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     service = Service.open(Settings.model_validate_json(sys.stdin.buffer.readline()))
     start_logging(service.settings)
-    make_way()
+    lower_priority()
     hinted, stopping = Event(), Event()
 
     def listen() -> None:

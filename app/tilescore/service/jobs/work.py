@@ -1,7 +1,6 @@
 """What a worker does, in either deployment: claim a batch, score it, record the results."""
 
 import faulthandler
-import gc
 import logging
 import os
 import time
@@ -37,7 +36,7 @@ STANDARD_ERROR = 2
 NICENESS = 5
 
 
-def make_way() -> None:
+def lower_priority() -> None:
     """Keep this process to one core, and behind any API that shares it.
 
     Answers then stay quick under load, and tiles gather into batches, which cost less.
@@ -55,8 +54,6 @@ def work_until(
     """Do batches until `stop()`, or until none is ready."""
     try:
         while not stop() and claims.any_ready(service) and (done := work_once(service, claimed)):
-            if done.tile_ids and not tally.tiles:
-                gc.freeze()  # Numba's many objects stay, and would slow every full collection.
             tally.tiles += len(done.tile_ids)
     except SQLAlchemyError as error:
         log.warning("The database cannot be used; waiting for the next hint: %s", error)

@@ -12,7 +12,7 @@ from tilescore.service import disclosure
 from tilescore.service.context import Service
 from tilescore.service.http.dependencies import (
     ADMIN,
-    ROOM,
+    BACKPRESSURE,
     SUBMIT,
     BenchmarkName,
     CallerDep,
@@ -83,7 +83,7 @@ def cancel_run(service: ServiceDep, caller: CallerDep, own: RunDep) -> RunView:
     return queries.view(service, caller, own.id)
 
 
-@submitting.post("/runs/{run}/rescore", status_code=202, dependencies=[ROOM])
+@submitting.post("/runs/{run}/rescore", status_code=202, dependencies=[BACKPRESSURE])
 async def rescore_run(
     service: ServiceDep,
     caller: CallerDep,
@@ -105,7 +105,7 @@ async def rescore_run(
     return await view_when_ended(request, service, caller, run_id, wait)
 
 
-@managing.post("/benchmarks/{benchmark}/rescore", status_code=202, dependencies=[ROOM])
+@managing.post("/benchmarks/{benchmark}/rescore", status_code=202, dependencies=[BACKPRESSURE])
 def rescore_leaderboard(
     service: ServiceDep, caller: CallerDep, benchmark: BenchmarkName
 ) -> Page[RunView]:

@@ -20,7 +20,7 @@ from tilescore.service.http.bodies import (
     take_scene,
 )
 from tilescore.service.http.dependencies import (
-    ROOM,
+    BACKPRESSURE,
     SUBMIT,
     BenchmarkName,
     CallerDep,
@@ -42,7 +42,7 @@ from tilescore.service.tables import Benchmark
 from tilescore.service.tokens.access import Caller
 from tilescore.service.uploads import Layers, NamedFile, stored_archive, stored_files, stored_raster
 
-router = APIRouter(tags=["Submitting"], dependencies=[SUBMIT, ROOM])
+router = APIRouter(tags=["Submitting"], dependencies=[SUBMIT, BACKPRESSURE])
 
 
 async def _checked_run_id(service: ServiceDep, caller: CallerDep, run: RunId) -> str:
