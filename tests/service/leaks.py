@@ -32,6 +32,10 @@ SECRETS = {
     "a scene": r"quixote",
     "a tag": r"xylophone|marzipan",
     "a layer": r"jabberwock",
+    "a stratum": r"bandersnatch|vorpal",
+    "a stratum's class": r"borogove|mome rath|77\.125",
+    "a count of pixels": r'"pixels"|(?<![\d.])1,?(?:136|936)\b',
+    "a curve": r"frumious|error_distribution|\bshare\b[\",]",
     "the references' encoding": r"31,?337",
     "a metric's option": r"0\.271828",
     "a distance from a target": r"(?<![\d.])18\.28125",
@@ -74,7 +78,9 @@ def folder(reference):
     files = {"tiles.csv": "".join(["id,scene,xylophone\n", *rows]).encode()}
     for tile in TILES:
         files[f"reference/{tile}.tif"] = reference(tile)
-        files[f"ortho/{tile}.npy"] = files[f"jabberwock/{tile}.npy"] = npy(np.ones(SHAPE))
+        files[f"ortho/{tile}.npy"] = npy(np.ones(SHAPE))
+        # Over the 16 tiles, its two classes have 1,136 and 1,936 pixels.
+        files[f"jabberwock/{tile}.npy"] = npy(np.uint8(np.arange(192).reshape(SHAPE) >= 71))
     return files
 
 
@@ -83,6 +89,11 @@ TERRAIN = {
     "pixel_size": 1,
     "reference_encoding": {"nodata": 31337},
     "metrics": ["rmse", "bias", {"metric": "charbonnier", "params": {"epsilon": 0.271828}}],
+    "strata": {
+        "bandersnatch": {"of": "jabberwock", "names": {"0": "borogove", "1": "mome rath"}},
+        "vorpal": {"of": "slope", "edges": [0, 77.125, 90]},
+    },
+    "curves": [{"metric": "error_distribution", "name": "frumious"}],
 }
 IMAGE = {"kind": "image", "data_range": 255, "metrics": ["psnr"]}
 MASK = {"kind": "mask", "labels": "classes", "classes": 2, "metrics": ["miou"]}
@@ -134,6 +145,9 @@ QUERIES = [
     {},
     {"slice": "xylophon=marzipa", "tag": "xylophon", "by": "xylophon"},
     {"slice": "scene=quixot", "tag": "scene", "scene": "quixot"},
+    {"slice": "bandersnatc=borogov", "tag": "bandersnatc", "by": "bandersnatc"},
+    {"slice": "band=1", "tag": "band", "format": "csv"},
+    {"slice": "class=1", "tag": "class"},
     {"sort": "bias", "metric": "bias", "worst": "bias", "limit": 1},
     {"sort": "bais", "metric": "bais", "model": "n"},
     {"format": "json", "failed": True},

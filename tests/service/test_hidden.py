@@ -204,14 +204,17 @@ def test_no_result_page_export_or_webhook_holds_a_secret(embedded, http, outside
             assert ok(gate(pipeline, run, *rules))["status"] != "pass"
             assert promote(pipeline, bench, run).status_code == 409
             gate(pipeline, run, rules[0] | {"slice": {"xylophon": "marzipa"}})
-        servers.until(lambda: len(receiver.received) == 7)
+        ok(gate(http, new, rules[0] | {"slice": {"bandersnatch": "borogove"}}))
+        assert promote(pipeline, bench, new).status_code == 409
+        servers.until(lambda: sum(bench in str(event) for event in receiver.received) == 8)
 
         paths = ok(http.get("/openapi.json"))["paths"]
-        names = {"benchmark": bench, "alias": "production", "tile": "t00", "name": "error"}
+        names = {"benchmark": bench, "alias": "production", "tile": "t00", "name": "frumiou"}
         names |= {"webhook": 0}
         for caller in (pipeline, outsider("read"), anyone):
             for run, layer in ((new, "reference"), (failed, "jabberwok")):
                 browse(caller, paths, names | {"run": run, "layer": layer})
+            caller.get(f"/v1/runs/{new}/tiles/t00/maps/error.tif")
         for path in ("/", "/v1/runs", "/v1/benchmarks?limit=1"):
             pipeline.get(path).raise_for_status()
 
@@ -220,3 +223,59 @@ def test_no_result_page_export_or_webhook_holds_a_secret(embedded, http, outside
     runs = (names | {"run": run, "layer": "reference"} for run in (new, failed))
     shown = leaks.leaks("\n".join(browse(http, paths, each) for each in runs))
     assert shown.keys() >= leaks.SECRETS.keys() - {"a unit", "a CRS", "a height"}
+
+
+@pytest.mark.parametrize(
+    ("name", "slices"),
+    [
+        ("terrain", [["bandersnatch=borogove"], ["vorpal=0"], ["vorpal=0", "band=1"]]),
+        ("mask", [["class=1"], ["class=7"], ["band=1"]]),
+    ],
+)
+def test_a_right_guess_at_a_stratum_or_a_curve_is_answered_as_a_wrong_one(
+    embedded, http, name, slices
+):
+    bench = hidden(http, name)
+    ok(http.patch(f"/v1/benchmarks/{bench}", json={"public": True}))
+    made = {"terrain": leaks.heights, "mask": lambda t: np.uint8(leaks.heights(t) > 73_150)}[name]
+    files = {f"{tile}.npy": npy(made(tile)) for tile in TILES}
+    board = f"/benchmarks/{bench}"
+
+    def answers(caller, guesses, curve):
+        """With the guesses themselves left out, since a refusal repeats them."""
+        tags = dict(guess.split("=") for guess in guesses)
+        query = {"slice": guesses, "tag": next(iter(tags)), "baseline": old}
+        paths = [f"/v1{board}/leaderboard{tail}" for tail in ("", "/history", "/export")]
+        paths += [f"/v1/runs/{new}/{tail}" for tail in ("comparison", "slices", f"curves/{curve}")]
+        responses = [caller.get(path, params=query) for path in paths]
+        responses.append(gate(caller, new, {"metric": metric, "max": 1, "slice": tags}))
+        for path in (board, f"/runs/{new}/compare/{old}"):
+            assert not caller.get(path, params=query).is_success
+        assert {response.status_code for response in responses} <= {401, 403}
+        return [re.sub(r"\w+=\w+", "", response.json()["detail"]) for response in responses]
+
+    with embedded.http(new_token(http, "submit")["token"]) as caller, embedded.http() as anyone:
+        del anyone.headers["Authorization"]
+        old, new = (ok(submit(caller, bench, files, version=v))["id"] for v in "12")
+        metric = BENCHMARKS[name][0]["metrics"][0]
+        for asker, right in product((caller, anyone), slices):
+            wrong = [f"no{guess}" for guess in right]
+            assert answers(asker, right, "frumious") == answers(asker, wrong, "absent")
+        assert not {"strata", "curves"} & ok(caller.get(f"/v1/runs/{new}")).keys()
+
+    assert ok(http.get(f"/v1{board}/leaderboard", params={"slice": slices[0]}))["items"][0]["rank"]
+
+
+def test_a_public_leaderboard_that_is_not_hidden_has_no_strata_either(embedded, http):
+    files = leaks.folder(BENCHMARKS["terrain"][1])
+    bench = publish(http, files, protocol=leaks.TERRAIN)["name"]
+    ok(http.patch(f"/v1/benchmarks/{bench}", json={"public": True}))
+    run = ok(submit(http, bench, {f"{t}.npy": npy(leaks.heights(t) + 1) for t in TILES}))["id"]
+
+    with embedded.http() as anyone:
+        del anyone.headers["Authorization"]
+        board = f"/v1/benchmarks/{bench}/leaderboard"
+        for path in (board, f"{board}/export", f"/benchmarks/{bench}"):
+            assert not leaks.leaks(leaks.transcript(anyone.get(path).raise_for_status()))
+        refused(anyone.get(board, params={"slice": "bandersnatch=borogove"}), 403, "forbidden")
+        refused(anyone.get(f"/v1/runs/{run}/curves/frumious"), 401, "unauthorized")

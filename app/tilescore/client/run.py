@@ -12,7 +12,7 @@ from tilescore.client.policies import PolicySource, read_policy
 from tilescore.client.scenes import scene_body
 from tilescore.client.uploading import Layer, Progress, check_name, encode, put_layers
 from tilescore.problems import Conflict, StillScoring
-from tilescore.schemas.report import TileResult
+from tilescore.schemas.report import CurveTable, TileResult
 from tilescore.schemas.verdicts import Comparison
 from tilescore.schemas.views import (
     AliasView,
@@ -169,9 +169,27 @@ class Run:
         return self._connection.call(TileResult, "GET", path, query={"wait": wait})
 
     def slices(self, tag: str, metric: str | None = None) -> list[SliceResult]:
-        """One metric, by default the one that ranks, for each value of a tag or of `scene`."""
+        """One metric, by default the one that ranks, by a tag, by `scene` or by a stratum."""
         path = self._route("slices")
         return self._connection.items(Page[SliceResult], path, tag=tag, metric=metric)
+
+    def curve(self, name: str, *, slice: Mapping[str, str] | None = None) -> CurveTable:
+        """One of the curves that `view().curves` names.
+
+        Parameters
+        ----------
+        name : str
+            Such as "error_distribution".
+        slice : mapping, optional
+            Tags, a scene, or one class of a stratum, such as `{"slope": "10-25"}`.
+
+        Returns
+        -------
+        CurveTable
+            Its columns by name, as in `curve["share"]`, with their `units`.
+        """
+        path, query = self._route("curves", name), {"slice": slice_query(slice)}
+        return self._connection.call(CurveTable, "GET", path, query=query)
 
     def export(self, format: Format = "csv") -> bytes:
         """Every tile's scores, scene and tags, as a UTF-8 file."""

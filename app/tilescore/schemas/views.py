@@ -1,11 +1,12 @@
 """What the API answers, shared by the service and its client."""
 
 from datetime import datetime
+from operator import not_
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field, SerializerFunctionWrapHandler, field_serializer
 
-from tilescore.schemas.report import MetricInfo, MetricSummary, Result, Suspicion
+from tilescore.schemas.report import MetricInfo, MetricSummary, Result, StratumSummary, Suspicion
 from tilescore.schemas.verdicts import Interval, Verdict
 
 Item = TypeVar("Item")
@@ -55,7 +56,7 @@ class BenchmarkView(Result):
     metric_layers: list[str]
     """The layers that its metrics read, where a tile has them. Empty where results are withheld."""
     protocol: dict[str, Any]
-    """Resolved in full. If hidden, only admins get `reference_encoding` and metrics' `params`."""
+    """Resolved. If hidden, only admins get `reference_encoding`, strata, curves and `params`."""
     metrics: list[MetricInfo]
     unavailable: str | None = None
     """What this server lacks to score it, such as a plug-in. `metrics` is then empty."""
@@ -142,6 +143,12 @@ class RunView(Scored):
     waiting: Waiting | None = None
     metrics: dict[str, MetricSummary] = Field(default_factory=dict)
     """Empty until the run is done."""
+    strata: dict[str, dict[str, StratumSummary]] = Field(default_factory=dict, exclude_if=not_)
+    """The metrics by stratum and by class. Absent from lists, and where results are withheld."""
+    curves: list[str] = Field(default_factory=list, exclude_if=not_)
+    """The names of its curves. Absent from lists, and where results are withheld."""
+    depends_on_tiling: list[str] = Field(default_factory=list, exclude_if=not_)
+    """The metrics whose values depend on how the scenes were cut. Absent from lists."""
     coverage: float | None = None
     warnings: list[str] = Field(default_factory=list)
     unranked: str | None = None
@@ -199,10 +206,12 @@ class Leaderboard(Page[Entry]):
     sort: str
     """The metric that ranks them."""
     slice: dict[str, str] = Field(default_factory=dict)
+    depends_on_tiling: list[str] = Field(default_factory=list, exclude_if=not_)
+    """The metrics whose values depend on how the scenes were cut into tiles."""
 
 
 class SliceResult(Result):
-    """One metric of a run, on the tiles that have a tag."""
+    """One metric of a run, on the tiles that have a tag or in one class of a stratum."""
 
     slice: dict[str, str]
     metrics: dict[str, MetricSummary]

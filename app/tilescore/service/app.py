@@ -11,6 +11,7 @@ from tilescore.service.aliases import routes as aliases
 from tilescore.service.benchmarks import routes as benchmarks
 from tilescore.service.comparisons import routes as comparisons
 from tilescore.service.context import Service
+from tilescore.service.curves import routes as curves
 from tilescore.service.exports import routes as exports
 from tilescore.service.gates import routes as gates
 from tilescore.service.http import errors, health, monitoring
@@ -56,6 +57,7 @@ ROUTERS = (
     runs.submitting,
     runs.reading,
     comparisons.router,
+    curves.router,
     leaderboards.router,
     exports.router,
     gates.router,

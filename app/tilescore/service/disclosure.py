@@ -42,7 +42,7 @@ _SETTINGS = {
     *("max_depth", "data_range", "luma", "quantize", "labels", "threshold", "classes"),
     *("ignore_label", "min_coverage", "aggregate", "rank_by"),
 }
-"""Of a protocol. The references' encoding lists their values."""
+"""Of a protocol. The references' encoding lists their values, and its strata their classes."""
 _METRIC_SETTINGS = {"metric", "name", "aggregate", "reduction", "weight", "slope", "inputs"}
 """Of its metrics. Their options can hold a model fitted to the references."""
 _COMPARISON_FACTS = {
@@ -65,12 +65,13 @@ def is_withheld(caller: Caller, benchmark: Benchmark) -> bool:
 
 
 def require_details(caller: Caller, benchmark: Benchmark) -> None:
-    """Refuse a call that would show a tile's scores, maps, fit or reference to such a caller."""
+    """Refuse a call that would show such a caller a curve, or a tile's scores, maps or layers."""
     caller.require("submit", "read")
     if is_withheld(caller, benchmark):
         raise Forbidden(
-            f"{benchmark.name} is hidden, so only an admin sees its references and the results of "
-            "single tiles. Others get each metric's value once a run is done and ranked."
+            f"{benchmark.name} is hidden, so only an admin sees its references, its strata and "
+            "curves, and the results of single tiles. Others get each metric's value once a run "
+            "is done and ranked."
         )
 
 
@@ -127,6 +128,24 @@ def summary(caller: Caller, benchmark: Benchmark, whole: Summary) -> dict[str, A
         return {name: value for name, value in whole if name not in Breakdown.model_fields}
     values = {name: MetricSummary(value=metric.value) for name, metric in whole.metrics.items()}
     return {"unranked": UNRANKED} if whole.unranked else {"metrics": values}
+
+
+def breakdown(caller: Caller, run: Run) -> Breakdown:
+    """A run's strata and curves as the caller may see them. Call it in the run's session.
+
+    A constant prediction's errors are the reference's values, so its curves are their histogram.
+    """
+    if run.status != "done" or is_withheld(caller, run.benchmark) or not run.breakdown:
+        return Breakdown()
+    return Breakdown.model_validate_json(run.breakdown)
+
+
+def metric_versions(caller: Caller, benchmark: Benchmark, whole: dict[str, int]) -> dict[str, int]:
+    """The versions of a run's metrics and, unless they are withheld, of its curves."""
+    if not is_withheld(caller, benchmark):
+        return whole
+    curves = {spec["name"] for spec in json.loads(benchmark.protocol).get("curves", ())}
+    return {name: version for name, version in whole.items() if name not in curves}
 
 
 def announced(benchmark: Benchmark, whole: Verdict) -> dict[str, Any]:

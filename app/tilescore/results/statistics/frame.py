@@ -92,10 +92,8 @@ class Frame:
 
     def select_hidden(self, tags: Mapping[str, str] | None) -> Selection:
         """`select`, unless the slice would tell of a few tiles: its own, or by subtraction."""
-        if strata := [tag for tag in tags or () if self._is_stratum(tag)]:
-            raise Forbidden(
-                f"On a hidden benchmark, or without a token, {strata[0]} gives no slice."
-            )
+        if any(map(self._is_stratum, tags or ())):
+            refuse_small_slice(tags, 0)  # As for an unknown tag, or its name could be guessed.
         selection = self.select(tags)
         refuse_small_slice(tags, int(selection.chosen.sum()))
         if tags and not tags.keys() <= self._coarse_tags():
@@ -203,7 +201,7 @@ def refuse_small_slice(tags: Mapping[str, str] | None, tiles: int) -> None:
     if tags and tiles < LEAST_HIDDEN_TILES:
         raise Forbidden(
             f"On a hidden benchmark, or without a token, a slice needs {LEAST_HIDDEN_TILES} scored "
-            f"tiles, and {slice_name(tags)} has fewer. Widen it."
+            f"tiles, chosen by tags alone, and {slice_name(tags)} has fewer. Widen it."
         )
 
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, select
+from sqlalchemy import ColumnElement, bindparam, exists, select
 from sqlalchemy.orm import Session
 
 from tilescore.datasets.metadata import TileMetadata
@@ -19,6 +19,7 @@ from tilescore.service import disclosure
 from tilescore.service.benchmarks.suites import suite_of as suite_of
 from tilescore.service.benchmarks.suites import why_unavailable
 from tilescore.service.context import Service
+from tilescore.service.database import Database
 from tilescore.service.paging import Paging
 from tilescore.service.tables import Benchmark, Tile, TileLayer
 from tilescore.service.tokens.access import Caller
@@ -140,6 +141,25 @@ def tile_facts(session: Session, benchmark_id: int) -> dict[str, TileMetadata]:
     rows = session.connection().execute(query)
     parse = cache(TileMetadata.model_validate_json)  # Many tiles have the same.
     return {name: parse(facts or "{}") for name, facts in rows}
+
+
+def tiling_dependent(service: Service, benchmark: Benchmark) -> list[str]:
+    """The metrics whose values depend on how a revision's scenes were cut. None if none was."""
+    if why_unavailable(benchmark) or not _is_cut(
+        service.database, benchmark.id, benchmark.fingerprint
+    ):
+        return []
+    return [name for name, info in suite_of(benchmark).metrics.items() if info.depends_on_tiling]
+
+
+@lru_cache(maxsize=256)
+def _is_cut(database: Database, benchmark_id: int, _fingerprint: str | None) -> bool:
+    # Searching the JSON as text spares parsing every tile's. A tag's quotes are escaped in it.
+    has_position = Tile.facts.contains('"position":{')
+    with database.read() as session:
+        return bool(
+            session.scalar(select(exists().where(Tile.benchmark_id == benchmark_id, has_position)))
+        )
 
 
 def unknown_tiles(session: Session, benchmark: Benchmark, names: list[str]) -> UnknownTile:

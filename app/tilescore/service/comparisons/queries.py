@@ -16,6 +16,7 @@ from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons import scores
 from tilescore.service.context import Service
 from tilescore.service.paging import Paging
+from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Run
 from tilescore.service.tokens.access import Caller
 
@@ -57,7 +58,7 @@ def compare(
                 f"`tilescore alias list {run.benchmark.name}` and `tilescore runs` show them."
             )
     for own in (run, other):
-        _require_scores(own)
+        require_scores(own)
     frame = scores.frame_of(service, run.benchmark)
     withheld = disclosure.is_withheld(caller, run.benchmark)
     comparison = statistics.compare(
@@ -92,13 +93,17 @@ def estimate(
 def slices(
     service: Service, caller: Caller, run: Run, tag: str, metric: str | None, paging: Paging
 ) -> Page[SliceResult]:
-    """One metric of a done run for each value of `tag`, which may be `scene`."""
+    """One metric of a done run for each value of `tag`, which may be `scene` or a stratum."""
     disclosure.require_details(caller, run.benchmark)
-    _require_scores(run)
+    require_scores(run)
     frame = scores.frame_of(service, run.benchmark)
     name = frame.metric(metric or frame.suite.protocol.rank_by).name
-    if not (values := frame.values_of(tag)):
-        raise InvalidInput(frame.select({tag: ""}).empty)
+    selection, values = frame.select({tag: ""}), frame.values_of(tag)
+    if selection.stratum:
+        values = list(runs.breakdown(service, caller, run.id).strata.get(tag, {}))
+    if not values:
+        no_classes = f"Run {run.id} has no results by {tag}."
+        raise InvalidInput(no_classes if selection.stratum else selection.empty)
     on_page, cursor = paging.cut(values[paging.position :])
     table, items = scores.scored(service, run).table, []
     assert table is not None
@@ -109,7 +114,8 @@ def slices(
     return Page[SliceResult](items=items, next=cursor)
 
 
-def _require_scores(run: Run) -> None:
+def require_scores(run: Run) -> None:
+    """Refuse a run whose stored results cannot be pooled."""
     require_ended(run)
     if obstacle := scores.why_no_scores(run):
         raise NotComparable(f"Run {run.id} has no scores to use. {obstacle}")

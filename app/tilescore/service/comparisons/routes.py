@@ -38,8 +38,8 @@ def list_slices(
     caller: CallerDep,
     own: RunDep,
     paging: Paged,
-    tag: Annotated[str, Query(description="A tag, or `scene`.")],
+    tag: Annotated[str, Query(description="A tag, `scene`, or a stratum.")],
     metric: Annotated[str | None, Query(description="By default the one that ranks.")] = None,
 ) -> Page[SliceResult]:
-    """One metric for each value of a tag."""
+    """One metric for each value of a tag, or for each class of a stratum."""
     return queries.slices(service, caller, own, tag, metric, paging)

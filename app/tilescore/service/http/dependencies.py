@@ -45,7 +45,10 @@ async def _paging(
 async def _slice(
     slice: Annotated[
         list[str] | None,
-        Query(max_length=20, description="`TAG=VALUE`, or `scene=NAME`. Repeat it to narrow."),
+        Query(
+            max_length=20,
+            description="`TAG=VALUE`, `scene=NAME` or `STRATUM=CLASS`. Repeat it to narrow.",
+        ),
     ] = None,
 ) -> dict[str, str]:
     return parse_slice(slice or ())

@@ -204,7 +204,12 @@ class _Board:
                 )
             )
         return Leaderboard(
-            benchmark=benchmark.label, sort=self.sort, slice=self.tags, items=items, next=cursor
+            benchmark=benchmark.label,
+            sort=self.sort,
+            slice=self.tags,
+            depends_on_tiling=benchmarks.tiling_dependent(self.service, benchmark),
+            items=items,
+            next=cursor,
         )
 
     def _summary(self, stored: str) -> Summary:

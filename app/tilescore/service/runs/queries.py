@@ -12,7 +12,7 @@ from tilescore.errors import InvalidInput
 from tilescore.evaluation.suite import Suite
 from tilescore.metrics.version import split_versions
 from tilescore.problems import Forbidden, NotFound, NotScored
-from tilescore.schemas.report import Summary, TileResult
+from tilescore.schemas.report import Breakdown, Summary, TileResult
 from tilescore.schemas.views import MissingTile, Page, Progress, RunStatus, RunView
 from tilescore.service import disclosure, logs
 from tilescore.service.benchmarks import queries as benchmarks
@@ -78,7 +78,18 @@ def require_own(caller: Caller, run: Run) -> None:
 def view(service: Service, caller: Caller, run_id: str) -> RunView:
     """What the caller sees of a run that is `visible` to it."""
     with service.database.read() as session:
-        return _views(service, session, caller, [find(session, run_id)])[0]
+        run = find(session, run_id)
+        [shown] = _views(service, session, caller, [run])
+        details = disclosure.breakdown(caller, run)
+    shown.strata, shown.curves = details.strata, list(details.curves)
+    shown.depends_on_tiling = benchmarks.tiling_dependent(service, run.benchmark)
+    return shown
+
+
+def breakdown(service: Service, caller: Caller, run_id: str) -> Breakdown:
+    """What the caller sees of a run's strata and curves."""
+    with service.database.read() as session:
+        return disclosure.breakdown(caller, find(session, run_id))
 
 
 def listing(
@@ -231,7 +242,7 @@ def _views(
                 waiting=reasons.get(run.id),
                 withheld=withheld,
                 encoding=json.loads(run.encoding),
-                metric_versions=metric_versions,
+                metric_versions=disclosure.metric_versions(caller, run.benchmark, metric_versions),
                 scoring_version=scoring_version,
                 rescored_from=run.rescored_from,
                 metadata=run.notes,

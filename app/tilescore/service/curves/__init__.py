@@ -1,0 +1,1 @@
+"""A run's curves, over all its tiles or on a slice."""

@@ -1,0 +1,59 @@
+"""Reading a run's curves, and pooling one again on a slice."""
+
+from collections.abc import Mapping
+
+from tilescore.errors import InvalidInput, Undefined, suggestion
+from tilescore.problems import NotFound
+from tilescore.results import pooling, states, statistics
+from tilescore.results.statistics.frame import slice_name
+from tilescore.schemas.report import Breakdown, CurveTable
+from tilescore.schemas.verdicts import NotComparable
+from tilescore.service import disclosure
+from tilescore.service.comparisons import scores
+from tilescore.service.comparisons.queries import require_ended, require_scores
+from tilescore.service.context import Service
+from tilescore.service.runs import queries as runs
+from tilescore.service.tables import Run
+from tilescore.service.tokens.access import Caller
+
+
+def curve(
+    service: Service, caller: Caller, run: Run, name: str, tags: Mapping[str, str]
+) -> CurveTable:
+    """One curve of a run that is `visible` to the caller."""
+    disclosure.require_details(caller, run.benchmark)
+    require_ended(run)
+    whole = runs.breakdown(service, caller, run.id)
+    if name not in whole.curves:
+        remedy = suggestion(name, whole.curves) if whole.curves else "It has none."
+        raise NotFound(f"Run {run.id} has no curve {name}. {remedy}")
+    return _on_slice(service, run, whole, name, tags) if tags else whole.curves[name]
+
+
+def _on_slice(
+    service: Service, run: Run, whole: Breakdown, name: str, tags: Mapping[str, str]
+) -> CurveTable:
+    require_scores(run)
+    frame, table = scores.frame_of(service, run.benchmark), scores.scored(service, run).table
+    assert table is not None
+    scorer = frame.suite.curves[name]
+    if run.metric_versions.get(name) != scorer.info.version:
+        raise NotComparable(
+            f"Run {run.id} was scored with another version of {name}, so it cannot be sliced. "
+            "`tilescore rescore` scores its stored predictions again."
+        )
+    selection = statistics.selected(frame, tags, False)
+    stratum, _, label = selection.stratum.partition("=")
+    if stratum and label not in (classes := whole.strata.get(stratum, {})):
+        raise InvalidInput(f"No pixel has {selection.stratum}. {suggestion(label, classes)}")
+    stored = frame.rows(table, name, selection).states.values()
+    bands = [states.within(state, selection.chosen) for state in stored]
+    bands = [state for state in bands if len(states.tiles_of(state))]
+    try:
+        if not bands:
+            raise Undefined("no tile has it there")
+        return pooling.pooled_curve(scorer, bands)
+    except Undefined as reason:
+        raise InvalidInput(
+            f"There is no curve {name} where {slice_name(tags)}: {reason}."
+        ) from None
