@@ -120,7 +120,8 @@ def _report(
         }
         if then:
             then(suite, tiles, table, summary)
-    return Report(**vars(summary), tiles=list(table), maps=maps)
+    tiling = suite.tiling_dependent if any(tile.metadata.position for tile in tiles) else []
+    return Report(**vars(summary), tiles=list(table), depends_on_tiling=tiling, maps=maps)
 
 
 def _maps(suite: Suite, metric: str, tiles: list[TileFiles], table: ResultsTable) -> dict[str, Any]:

@@ -17,6 +17,8 @@ class MetricSet:
         self.weights = {str(spec.name): spec.weight for spec in protocol.metrics if spec.weight}
         if self.weights:
             self.metrics[total.TOTAL] = total.describe(self.weights, self.metrics)
+        self.tiling_dependent = [n for n, info in self.metrics.items() if info.depends_on_tiling]
+        """The metrics to mark wherever the tiles were cut from scenes."""
         self.measured = self.scorers | self.curves
         self.layers = frozenset(
             {"prediction", "reference", "mask"}

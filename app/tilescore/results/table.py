@@ -72,6 +72,11 @@ class Rows:
         reasons = {int(rows[row]): reason for row, reason in self.reasons.items() if kept[row]}
         return Rows(scores, dict(sorted(reasons.items())), moved)
 
+    def states_within(self, chosen: Array) -> list[State]:
+        """The state of the tiles whose entry of `chosen` is true, for each band that has any."""
+        bands = (states.within(state, chosen) for state in self.states.values())
+        return [state for state in bands if len(states.tiles_of(state))]
+
     def commonest_reasons(self) -> list[str]:
         """Why scores are null, starting with the reason of most tiles."""
         return [reason for reason, _ in Counter(self.reasons.values()).most_common()] or [NO_TILE]

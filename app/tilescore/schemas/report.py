@@ -234,5 +234,7 @@ class Report(Summary):
     """The result of offline scoring."""
 
     tiles: list[TileResult]
+    depends_on_tiling: list[str] = Field(default_factory=list, exclude_if=lambda names: not names)
+    """Where scenes were cut into tiles: the metrics whose values depend on how."""
     maps: dict[str, dict[str, Any]] = Field(default_factory=dict, exclude=True, repr=False)
     """For metrics with `reduction: none`: by metric and then by tile, [bands, rows, columns]."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from statistics import fmean
 
 from tilescore.errors import InvalidInput, Undefined
+from tilescore.results import pooling
 from tilescore.results.statistics.estimates import Estimate, estimates
 from tilescore.results.statistics.frame import Frame, Selection, TableRows, refuse_small_slice
 from tilescore.results.statistics.runs import rows_for
@@ -54,7 +55,11 @@ def on_slice(
             scores = own[metric].scores[selection.chosen]
             summary.value = fmean(scores[scores == scores])
         else:
-            summary.value, summary.reason = None, "on a slice, only its distance is pooled"
+            bands = rows[metric].states_within(selection.chosen)
+            try:
+                summary.value = pooling.pooled_value(frame.suite.scorers[metric], bands)
+            except Undefined as reason:
+                summary.value, summary.reason = None, str(reason)
     return result, summary
 
 

@@ -144,12 +144,12 @@ def tile_facts(session: Session, benchmark_id: int) -> dict[str, TileMetadata]:
 
 
 def tiling_dependent(service: Service, benchmark: Benchmark) -> list[str]:
-    """The metrics whose values depend on how a revision's scenes were cut. None if none was."""
+    """The metrics whose values depend on how a revision's scenes were cut, if they were."""
     if why_unavailable(benchmark) or not _is_cut(
         service.database, benchmark.id, benchmark.fingerprint
     ):
         return []
-    return [name for name, info in suite_of(benchmark).metrics.items() if info.depends_on_tiling]
+    return suite_of(benchmark).tiling_dependent
 
 
 @lru_cache(maxsize=256)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tilescore.errors import InvalidInput, Undefined, suggestion
 from tilescore.problems import NotFound
-from tilescore.results import pooling, states, statistics
+from tilescore.results import pooling, statistics
 from tilescore.results.statistics.frame import slice_name
 from tilescore.schemas.report import Breakdown, CurveTable
 from tilescore.schemas.verdicts import NotComparable
@@ -46,9 +46,7 @@ def _on_slice(
     stratum, _, label = selection.stratum.partition("=")
     if stratum and label not in (classes := whole.strata.get(stratum, {})):
         raise InvalidInput(f"No pixel has {selection.stratum}. {suggestion(label, classes)}")
-    stored = frame.rows(table, name, selection).states.values()
-    bands = [states.within(state, selection.chosen) for state in stored]
-    bands = [state for state in bands if len(states.tiles_of(state))]
+    bands = frame.rows(table, name, selection).states_within(selection.chosen)
     try:
         if not bands:
             raise Undefined("no tile has it there")
