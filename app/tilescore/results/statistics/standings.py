@@ -43,16 +43,16 @@ def on_slice(
     frame: Frame, table: TableRows, metric: str, tags: Mapping[str, str]
 ) -> tuple[Estimate | None, MetricSummary]:
     """`estimate`, and the same as users see it: with a target, both the value and the distance."""
-    own = rows_for(frame, table, metric, selection := selected(frame, tags, False))
+    rows = rows_for(frame, table, metric, selection := selected(frame, tags, False))
     try:
-        [result] = estimates(frame, metric, selection, [own])
+        [result] = estimates(frame, metric, selection, [rows])
     except Undefined as reason:
         return None, MetricSummary(value=None, reason=str(reason))
     summary, info = MetricSummary(value=result.value, n=result.tiles), frame.metric(metric)
     if not isinstance(info.best, str):
         summary.distance = result.value
         if info.aggregate == "macro":
-            scores = own[metric].scores[selection.chosen]
+            scores = rows[metric].scores[selection.chosen]
             summary.value = fmean(scores[scores == scores])
         else:
             bands = rows[metric].states_within(selection.chosen)
