@@ -87,13 +87,15 @@ def protocols(name: str | None, as_json: bool) -> None:
     """List the preset protocols, or print one in full."""
     import yaml
 
+    from tilescore.datasets.polygons import with_polygons
     from tilescore.datasets.protocols import read_protocol, with_models
     from tilescore.metrics.resolving import resolve
     from tilescore.schemas.protocol import presets
 
     if name:
         source = read_protocol(name)
-        resolved = resolve(source, with_models(source, {}), imports=True).model_dump(mode="json")
+        settings, _ = with_polygons(source, with_models(source, {}))
+        resolved = resolve(source, settings, imports=True).model_dump(mode="json")
         text = yaml.safe_dump(resolved, sort_keys=False, default_flow_style=None)
         print_result(resolved, as_json, text.rstrip())
     else:

@@ -183,14 +183,16 @@ class Client(Standings, Administration):
         """
         from tilescore.datasets.folders import open_references
         from tilescore.datasets.layout import layer_warnings
+        from tilescore.datasets.polygons import uploads_with, with_polygons
         from tilescore.datasets.protocols import for_cutting, read_protocol, with_models
 
         source = read_protocol(protocol) if isinstance(protocol, str | Path) else dict(protocol)
-        settings = with_models(source, settings)
+        settings, polygons = with_polygons(source, with_models(source, settings))
         if tile_size is not None:
             settings = for_cutting(source, settings)
-        if isinstance(source, dict) and "metrics" in settings:
-            source.pop("metrics", None)
+        if isinstance(source, dict):  # Those that the settings replace may name files.
+            for key in settings.keys() & {"metrics", "strata"}:
+                source.pop(key, None)
         new: dict[str, Any] = {"name": name, "protocol": source, "settings": settings}
         new["hidden"] = hidden
         if inputs is not None:
@@ -204,13 +206,15 @@ class Client(Standings, Administration):
             path = route("benchmarks", draft.id, "tiles")
             if tile_size is None:
                 sent, metadata = counting(progress, len(references.tiles)), references.metadata
-                send_files(self._connection, path, references.tiles.items(), sent)
+                tiles = uploads_with(references.tiles.items(), polygons)
+                send_files(self._connection, path, tiles, sent)
             else:
                 metadata = send_references(
                     self._connection,
                     path,
                     references,
                     draft.protocol,
+                    polygons,
                     (tile_size, block_size),
                     progress,
                 )

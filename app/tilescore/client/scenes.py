@@ -15,6 +15,7 @@ from tilescore.client.uploading import Progress, send_files
 if TYPE_CHECKING:
     from tilescore.datasets.folders import ReferenceSet
     from tilescore.datasets.metadata import TileMetadata
+    from tilescore.datasets.polygons import PolygonLayers
 
 
 def send_references(
@@ -22,10 +23,12 @@ def send_references(
     path: str,
     references: "ReferenceSet",
     protocol: Mapping[str, Any],
+    polygons: "PolygonLayers",
     sizes: tuple[int, int | None],
     progress: Progress | None,
 ) -> "dict[str, TileMetadata]":
     """Cut and upload each scene, by its tile and block `sizes`, and return its tiles' metadata."""
+    from tilescore.datasets.polygons import uploads_with
     from tilescore.datasets.scenes import Tiling, cut_references
     from tilescore.schemas.protocol import Protocol
 
@@ -42,7 +45,7 @@ def send_references(
 
     # How many tiles are empty is known only at the end.
     sent = None if progress is None else lambda done: progress(done, sum(most.values()))
-    send_files(connection, path, tiles(), sent)
+    send_files(connection, path, uploads_with(tiles(), polygons), sent)
     if progress:
         progress(len(metadata), len(metadata))
     return metadata

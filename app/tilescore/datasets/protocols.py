@@ -59,6 +59,10 @@ def read_protocol(name_or_path: str | Path) -> str | dict[str, Any]:
         )
     for params in _naming_models(content.get("metrics")):
         params["model"] = path.parent / Path(params["model"]).expanduser()
+    strata = content.get("strata")
+    for stratum in strata.values() if isinstance(strata, dict) else ():
+        if isinstance(stratum, dict) and "field" in stratum and isinstance(stratum.get("of"), str):
+            stratum["of"] = path.parent / Path(stratum["of"]).expanduser()
     return content
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from tilescore.backends import devices
 from tilescore.datasets import layout
 from tilescore.datasets.files import TileFiles
+from tilescore.datasets.polygons import PolygonLayers, burnt_in, with_polygons
 from tilescore.datasets.protocols import for_cutting, read_protocol, with_models
 from tilescore.errors import InvalidProtocol, suggestion
 from tilescore.evaluation.parallel import align_all, score_all
@@ -45,7 +46,7 @@ def score(
     suspect predictions are in the report's `unranked`.
     """
     names = Protocol.model_fields
-    suite = _suite(
+    suite, polygons = _suite(
         protocol, {key: keywords.pop(key) for key in keywords.keys() & names}, device, tile_size
     )
     for key in keywords:
@@ -57,7 +58,7 @@ def score(
                 )
             )
     layers = {name: layer for name, layer in keywords.items() if layer is not None}
-    return _report(suite, prediction, reference, layers, tile_size)
+    return _report(suite, polygons, prediction, reference, layers, tile_size)
 
 
 def score_files(
@@ -76,22 +77,23 @@ def score_files(
     `progress` is called, on this thread, with tiles done and their total. `then` is called with
     the results while the tiles can still be read.
     """
-    suite = _suite(protocol, settings, device, tile_size)
-    return _report(suite, prediction, reference, {}, tile_size, progress, then)
+    suite, polygons = _suite(protocol, settings, device, tile_size)
+    return _report(suite, polygons, prediction, reference, {}, tile_size, progress, then)
 
 
 def _suite(
     protocol: ProtocolSource, settings: Mapping[str, Any] | None, device: str, tile_size: int | None
-) -> Suite:
+) -> tuple[Suite, PolygonLayers]:
     source = read_protocol(protocol) if isinstance(protocol, str | Path) else protocol
-    settings = with_models(source, settings)
+    settings, polygons = with_polygons(source, with_models(source, settings))
     if tile_size is not None:
         settings = for_cutting(source, settings)
-    return suite_for(resolve(source, settings, imports=True), devices.choose(device))
+    return suite_for(resolve(source, settings, imports=True), devices.choose(device)), polygons
 
 
 def _report(
     suite: Suite,
+    polygons: PolygonLayers,
     prediction: Any,
     reference: Any,
     layers: Mapping[str, Any],
@@ -101,6 +103,8 @@ def _report(
 ) -> Report:
     with ExitStack() as stack:
         tiles, missing, warnings = gather(stack, suite, prediction, reference, layers, tile_size)
+        if polygons and tiles:
+            tiles = list(burnt_in(tiles, polygons))
         tables, done = [], 0
         if progress:
             progress(0, len(tiles))

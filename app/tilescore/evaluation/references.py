@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tilescore.batches.suspicions import examine_reference, judge
+from tilescore.batches.suspicions import examine_reference, judge, mask_layers
 from tilescore.batches.tile import Tile, split_bands
 from tilescore.datasets.files import TileFiles
 from tilescore.decoding.grids import Grids
@@ -26,7 +26,8 @@ def refuse_suspect_references(suspicions: Iterable[Suspicion]) -> None:
 
 
 def _findings(suite: Suite, files: TileFiles) -> Findings:
-    rasters = {name: files.decode(name) for name in ("reference", "mask") if name in files.layers}
+    read = "reference", *mask_layers(suite.protocol)
+    rasters = {name: files.decode(name) for name in read if name in files.layers}
     grids = Grids(suite.protocol, files.id, rasters["reference"].header)
     grids.check({name: raster.header for name, raster in rasters.items()})
     layers, _, origin = decode_layers(grids, rasters)

@@ -16,6 +16,7 @@ SuspicionCode = Literal[
     "inverted",
     "labels",
     "logits",
+    "mask_classes",
     "nodata",
     "offset",
     "palette",

@@ -12,6 +12,8 @@ MAX_STRATUM_CLASSES = 256
 BAND = "band"
 """The stratum whose classes are an image's bands. It needs no declaring."""
 
+_POLYGON_FILES = ".gpkg", ".shp", ".geojson", ".json"
+
 Label = Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)]
 
 
@@ -28,6 +30,18 @@ class Stratum(Settings):
         Annotated[dict[int, Label], Field(min_length=1, max_length=MAX_STRATUM_CLASSES)] | None
     ) = None
     """The class of each value of a layer. With neither, each whole value is a class."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _names_no_file(cls, given: object) -> object:
+        if isinstance(given, dict) and "field" in given:
+            raise ValueError(
+                "a server opens no file of polygons. Make the benchmark with `tilescore benchmark "
+                "create` or the Python client, which burn them into a layer"
+            )
+        if isinstance(given, dict) and str(given.get("of")).lower().endswith(_POLYGON_FILES):
+            raise ValueError("polygons need the `field` that holds their classes")
+        return given
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

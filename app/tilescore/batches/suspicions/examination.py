@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from tilescore.backends.arrays import Array
-from tilescore.batches.suspicions import geometry, labels, values
+from tilescore.batches.suspicions import geometry, labels, masks, values
 from tilescore.batches.suspicions.fill import Fills
 from tilescore.batches.suspicions.lattice import Sample
 from tilescore.batches.suspicions.scenes import CutFrom, sketch
@@ -45,6 +45,12 @@ def examine_reference(protocol: Protocol, tile: Tile, origin: Origin) -> Finding
     return _findings(protocol, tile, origin, with_prediction=False)
 
 
+def mask_layers(protocol: Protocol) -> list[str]:
+    """The layers that say which pixels count: `mask`, and any that a metric takes for its own."""
+    rebound = {spec.inputs["mask"] for spec in protocol.metrics if "mask" in spec.inputs}
+    return sorted({"mask", *rebound} - set(SIDES))
+
+
 def _findings(protocol: Protocol, tile: Tile, origin: Origin, with_prediction: bool) -> Findings:
     read = {name: tile.layers[name] for name in (*SIDES, "mask") if name in tile.layers}
     evidence: list[Evidence] = []
@@ -59,6 +65,10 @@ def _findings(protocol: Protocol, tile: Tile, origin: Origin, with_prediction: b
                 part = origin.cut_from and sketch(protocol, band, origin.cut_from)
             if protocol.kind == "mask" and counts is None:
                 counts = _label_counts(protocol, band, sample, origin, with_prediction)
+        for name in mask_layers(protocol):
+            layer = tile.layers.get(name, {})
+            for mask in layer.values() if isinstance(layer, Mapping) else [layer]:
+                evidence += masks.classes_as_mask(name, mask)
     unaccepted = {
         (each.side, each.code, each.needs): each
         for each in evidence

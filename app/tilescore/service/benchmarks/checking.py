@@ -84,6 +84,5 @@ def _files(service: Service, tiles: Sequence[StoredTile]) -> Iterator[TileFiles]
     for tile in tiles:
         if not main_thread().is_alive():
             raise Unavailable("The server is stopping. Publish the draft again once it is back.")
-        read = tile.layers.keys() & {"reference", "mask"}
-        layers = {name: StoredRaster(service, tile.layers[name].digest) for name in read}
+        layers = {name: StoredRaster(service, layer.digest) for name, layer in tile.layers.items()}
         yield TileFiles(tile.name, layers, tile.metadata)
