@@ -45,10 +45,12 @@ def _child() -> tuple[Service, heartbeats.Tally]:
     if settings.device == "cuda":
         gpus.take(current_process_index(base=0))
 
+    from tilescore.backends.memory import tune_malloc
     from tilescore.service.jobs.work import lower_priority
 
     start_logging(settings)
     lower_priority()
+    tune_malloc()
     broker = Broker(settings)
     broker.start()
     service = Service.open(settings, broker)

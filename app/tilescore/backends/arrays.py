@@ -18,12 +18,6 @@ PIXELS = (1, 2, 3)
 
 _BITS = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
 
-# glibc hands freed blocks back to the system, and faulting them in again for the next tile costs
-# more than all the metrics together. It keeps blocks up to the largest that it has seen freed.
-np.empty(31 << 20, np.uint8)
-# This one then comes from that heap, where NumPy asks for huge pages, as it does for large arrays.
-np.empty(30 << 20, np.uint8)
-
 
 def on_host(value: object) -> bool:
     """Whether `value` is anything but an array on a GPU."""
@@ -60,9 +54,9 @@ def extent(values: Array) -> Extent:
         ends = flat.min(axis=1).astype(float), flat.max(axis=1).astype(float)
         return Extent(*ends, xp.full(len(flat), float(flat.shape[1])))
     if xp is np and flat.dtype in _BITS and flat.flags.aligned:
-        found, flat = np.empty((3, len(flat))), np.ascontiguousarray(flat)
-        loops().extents[flat.dtype](flat, flat.view(_BITS[flat.dtype]), found)
-        return Extent(*found)
+        extents, flat = np.empty((3, len(flat))), np.ascontiguousarray(flat)
+        loops().extents[flat.dtype](flat, flat.view(_BITS[flat.dtype]), extents)
+        return Extent(*extents)
     # CuPy's `nanmin` waits for the device, to see whether it should warn.
     present = flat == flat
     pixels = present.sum(axis=1, dtype=float)

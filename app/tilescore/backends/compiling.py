@@ -11,6 +11,7 @@ import numba
 import numpy as np
 from llvmlite.binding import get_host_cpu_name
 from numba import types
+from numba.core.ccallback import CFunc
 from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
@@ -45,7 +46,19 @@ def cached(function: _Function, name: str = "", **options: Any) -> Any:
     can file one's code under the other's types, or processor, for good.
     """
     function.__qualname__ = f"{name or function.__name__}_{get_host_cpu_name()}"
-    dispatcher = numba.njit(nogil=True, **options)(function)
+    return _with_disk_cache(numba.njit(nogil=True, **options)(function))
+
+
+def c_callback(function: FunctionType, signature: Any) -> Any:
+    """`function` compiled for C to call at its `address`, and kept on disk as by `cached`."""
+    inline(*_used_by(function))
+    function.__qualname__ = f"{function.__name__}_{get_host_cpu_name()}"
+    callback = CFunc(function, (signature.args, signature.return_type), {}, dict(OPTIONS))
+    _with_disk_cache(callback).compile()
+    return callback
+
+
+def _with_disk_cache(dispatcher: Any) -> Any:
     try:
         dispatcher.enable_caching()
     except RuntimeError:

@@ -49,10 +49,12 @@ def score(
     Each side is a file, a folder or an archive. Tiles pair by file name. If a tile fails, or the
     files seem to be misread, it prints the results and then exits with 2.
     """
+    from tilescore.backends.memory import tune_malloc
     from tilescore.cli.reports import print_summary, refuse_suspicions
     from tilescore.evaluation.offline import score_files
     from tilescore.schemas.report import Report
 
+    tune_malloc()
     atexit.register(gc.freeze)  # Or Python searches all of Numba's objects several times to exit.
     scoring: Callable[..., Report] = score_files
     if page:

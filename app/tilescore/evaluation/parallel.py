@@ -5,22 +5,23 @@ processes. Those are forked: a spawned one takes as long to import the kernels a
 tiles take to score, and runs the user's script again. Where a fork is not safe, threads serve.
 """
 
-import gc
 import multiprocessing
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from math import prod
 from pathlib import Path
+from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from tilescore.backends.devices import CPU
+from tilescore.backends.memory import reusing_memory, tune_malloc
 from tilescore.datasets.files import Cut, TileFiles
 from tilescore.errors import TilescoreError
 from tilescore.evaluation.fitting import align_scenes
@@ -31,6 +32,8 @@ from tilescore.metrics import registry
 from tilescore.metrics.builtin.wrappers import Wrapper
 from tilescore.metrics.registry import BUILT_IN
 from tilescore.results.table import ResultsTable
+
+T = TypeVar("T")
 
 _VALUES_IN_FLIGHT = 2**25
 """Reference values that all workers together may hold, unless one tile alone has more."""
@@ -46,13 +49,47 @@ _inherited: tuple[Suite, list[TileFiles]]
 """In a forked process, its parent's work."""
 
 
+class _ThreadLimit:
+    """Keeps BLAS and OpenMP to one thread each while any call is scoring on all cores.
+
+    The limit applies to the whole process, so only the last of overlapping calls may lift it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._calls, self._limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._calls:
+                self._limit.enter_context(threadpool_limits(1))
+            self._calls += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._calls -= 1
+            if not self._calls:
+                self._limit.close()
+
+
+_single_threaded_libraries = _ThreadLimit()
+
+
 def align_all(suite: Suite, tiles: list[TileFiles]) -> list[TileFiles]:
     """The same tiles, each with what was fitted to its scene."""
     if not any(waits_for_scene(suite.protocol, files.metadata) for files in tiles):
         return tiles
     workers = _workers(tiles, _most_values(tiles))
-    with threadpool_limits(1), ThreadPoolExecutor(workers, "tilescore-fit") as pool:
-        return align_scenes(suite, tiles, pool.map)
+    with _single_threaded_libraries, ThreadPoolExecutor(workers, "tilescore-fit") as pool:
+
+        def each(function: Callable[..., T], *items: Iterable[Any]) -> Iterator[T]:
+            return pool.map(partial(_with_reused_memory, function), *items)
+
+        return _with_reused_memory(align_scenes, suite, tiles, each)
+
+
+def _with_reused_memory(function: Callable[..., T], *arguments: object) -> T:
+    with reusing_memory():
+        return function(*arguments)
 
 
 def score_all(suite: Suite, tiles: list[TileFiles]) -> Iterator[ResultsTable]:
@@ -67,7 +104,7 @@ def score_all(suite: Suite, tiles: list[TileFiles]) -> Iterator[ResultsTable]:
     # Processes would share the read positions of a scene's open files.
     forks = _forks(processes, suite, tiles) if processes > 1 and not _are_cut(tiles) else None
     pool = forks or ThreadPoolExecutor(workers, "tilescore-score")
-    with threadpool_limits(1):
+    with _single_threaded_libraries:
         try:
             if forks:
                 yield _score(suite, tiles, slice(1))  # Loads the kernels, once for all.
@@ -85,7 +122,8 @@ def score_all(suite: Suite, tiles: list[TileFiles]) -> Iterator[ResultsTable]:
 
 
 def _score(suite: Suite, tiles: list[TileFiles], chunk: slice) -> ResultsTable:
-    return score_tiles(suite, tiles[chunk], strict=True)
+    with reusing_memory():
+        return score_tiles(suite, tiles[chunk], strict=True)
 
 
 def _chunks(start: int, stop: int, workers: int, longest: int) -> Iterator[slice]:
@@ -136,14 +174,14 @@ def _may_fork(suite: Suite) -> bool:
         sys.platform == "linux"
         and threading.active_count() == 1
         and not multiprocessing.current_process().daemon
-        and set(map(type, metrics)) <= {own for name, own in BUILT_IN.items() if name != "lpips"}
+        and set(map(type, metrics)) <= {cls for name, cls in BUILT_IN.items() if name != "lpips"}
     )
 
 
 def _inherit(suite: Suite, tiles: list[TileFiles]) -> None:
     global _inherited
     _inherited = suite, tiles
-    gc.freeze()  # A collection would write to, and so copy, every page of the parent's objects.
+    tune_malloc()
     # Ctrl-C, or a scheduler's notice to save a checkpoint, is for the parent alone to act on.
     for number in signal.valid_signals():
         if callable(signal.getsignal(number)):

@@ -12,6 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 from sqlalchemy.exc import DBAPIError
 
+from tilescore.backends.memory import tune_malloc
 from tilescore.local import DEFAULT_HOST, save_secret, token_file
 from tilescore.problems import Unavailable
 from tilescore.service.app import create_app
@@ -54,6 +55,7 @@ def running(
     `pages` adds its routes to the API's.
     """
     _raise_open_file_limit()
+    tune_malloc()
     with ExitStack() as stack:
         stack.enter_context(listener)
         queue = Broker(settings) if settings.broker_url else LocalPool(settings, workers)

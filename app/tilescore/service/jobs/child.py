@@ -6,6 +6,7 @@ import sys
 from threading import Event, Thread
 from typing import NoReturn
 
+from tilescore.backends.memory import tune_malloc
 from tilescore.service import heartbeats
 from tilescore.service.context import Service
 from tilescore.service.jobs.work import lower_priority, work_until
@@ -20,6 +21,7 @@ def main() -> NoReturn:
     service = Service.open(Settings.model_validate_json(sys.stdin.buffer.readline()))
     start_logging(service.settings)
     lower_priority()
+    tune_malloc()
     hinted, stopping = Event(), Event()
 
     def listen() -> None:

@@ -1,0 +1,32 @@
+"""Keeps freed memory for the next tile, in a way that depends on whose process this is.
+
+glibc returns large freed blocks to the system, and faulting them in again takes about as long as
+the metrics do.
+"""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+_is_malloc_tuned = False
+
+
+def tune_malloc() -> None:
+    """Change malloc for good. Only for processes that tilescore itself has started."""
+    global _is_malloc_tuned
+    _is_malloc_tuned = True
+    # glibc keeps blocks up to the largest that it has seen freed.
+    np.empty(31 << 20, np.uint8)
+    # This one then comes from the heap, for which NumPy asks for huge pages.
+    np.empty(30 << 20, np.uint8)
+
+
+def reusing_memory() -> AbstractContextManager[None]:
+    """Have this thread's arrays reuse memory within a block, and leave malloc as it is."""
+    # The allocator relies on the interpreter's lock, which a free-threaded build does not have.
+    if _is_malloc_tuned or sys.platform != "linux" or "t" in sys.abiflags:
+        return nullcontext()
+    from tilescore.backends.allocator import pooled_arrays
+
+    return pooled_arrays()
