@@ -56,7 +56,7 @@ def test_a_long_tail_widens_only_its_own_side():
 
     plain = stats.ttest_1samp(differences, 0).confidence_interval()
     assert low == pytest.approx(plain.low)
-    assert high > 2 * plain.high
+    assert high - differences.mean() == pytest.approx(2 * (plain.high - differences.mean()))
 
 
 def test_many_units_are_clustered_with_little_change_to_the_interval():
@@ -90,7 +90,7 @@ def test_only_tiles_that_both_runs_score_are_paired():
 
     rmse = comparison.metrics["rmse"]
     assert (rmse.change, rmse.tiles, rmse.interval) == (0, 2, None)
-    assert rmse.reason == "a bound needs 5 tiles, and this has 2"
+    assert "a bound needs 5 tiles, and this has 2" in rmse.reason
     assert "rmse leaves out 1 tile that only the baseline has." in comparison.warnings
 
 

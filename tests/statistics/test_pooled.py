@@ -129,9 +129,9 @@ def test_estimates_agree_with_pooling_the_records(protocol, metrics, rasters, st
     without = np.array(
         [ranked_by(t for k, t in enumerate(frame.ids) if k % SCENES != s) for s in range(SCENES)]
     )
-    pulls = stretch * (without.mean() - without) * np.sqrt(1 - 1 / SCENES)
+    influence = stretch * (without.mean() - without) * np.sqrt(1 - 1 / SCENES)
     assert result.badness == pytest.approx(ranked_by(frame.ids), rel=1e-14)
-    assert np.sort(result.deviations) == pytest.approx(np.sort(pulls), rel=1e-6)
+    assert np.sort(result.influence) == pytest.approx(np.sort(influence), rel=1e-6)
     assert estimate(frame, columns, name, {"scene": "s1"}).badness == pytest.approx(
         ranked_by(frame.ids[1::SCENES])
     )

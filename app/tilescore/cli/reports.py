@@ -102,7 +102,7 @@ def print_leaderboard(board: Leaderboard, wanted: Sequence[str] = ()) -> None:
     optional: dict[str, Sequence[object]] = {
         "distance": [e.metrics[sort].distance if sort in e.metrics else None for e in entries],
         "95% interval": [span(e.interval) for e in entries],
-        "group": [e.group if e.interval or e.withheld else None for e in entries],
+        "group": [e.group for e in entries],
     }
     numbers: dict[str, Sequence[object]] = {
         sort: [row.get(sort) for row in values],
@@ -120,6 +120,8 @@ def print_leaderboard(board: Leaderboard, wanted: Sequence[str] = ()) -> None:
         ),
         numeric=["rank", *numbers],
     )
+    for reason in dict.fromkeys(e.interval_reason for e in entries if e.interval_reason):
+        click.echo(f"No interval and no group: {reason}.")
     for entry in board.items:
         if entry.encoding:
             click.echo(f"{entry.model} {entry.version} is read with {_assignments(entry.encoding)}")

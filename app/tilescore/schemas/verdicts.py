@@ -19,7 +19,7 @@ from tilescore.schemas.report import Best, Result
 MAX_RULES = 200
 
 Status = Literal["pass", "fail", "inconclusive"]
-Unit = Literal["scene", "tile"]
+Unit = Literal["scene", "block", "tile"]
 
 
 class InvalidPolicy(InvalidInput):
@@ -101,9 +101,9 @@ class Rule(_Strict):
     @classmethod
     def _amount_or_share(cls, given: object) -> object:
         number = r"\s*\+?((?:\d{1,20}\.?\d{0,20}|\.\d{1,30})(?:e[-+]?\d{1,2})?)\s*(%?)\s*"
-        if not (found := re.fullmatch(number, str(given))):
+        if not (match := re.fullmatch(number, str(given))):
             raise ValueError("it must be 0 or more: an amount such as 0.1, or a share such as 2%")
-        return f"{found[1]}%" if found[2] else float(found[1])
+        return f"{match[1]}%" if match[2] else float(match[1])
 
     @model_validator(mode="after")
     def _checks_something(self) -> Self:
@@ -225,7 +225,7 @@ class MetricChange(Result):
     """Why `change` or `interval` is null."""
     tiles: int = 0
     units: int = 0
-    """How many independent scenes, or tiles without one, they make."""
+    """How many independent scenes, spatial blocks or lone tiles they make."""
     won: int | None = None
     lost: int | None = None
     tied: int | None = None

@@ -182,9 +182,12 @@ class Entry(Scored):
     reason: str | None
     """Why `rank` is null."""
     group: int | None = None
-    """From 1. A paired comparison cannot tell an entry from the first of its group."""
+    """From 1. A paired comparison cannot tell an entry from the first of its group. Null where
+    there are too few independent units to compare."""
     interval: Interval | None = None
-    """The 95% interval of what it is ranked by. Null under five units, or if hidden."""
+    """The 95% interval of what it is ranked by. Null with too few units, or if hidden."""
+    interval_reason: str | None = None
+    """Why a ranked entry has neither `group` nor `interval`."""
     run: str
     model: str
     version: str
@@ -217,6 +220,8 @@ class SliceResult(Result):
     metrics: dict[str, MetricSummary]
     interval: Interval | None
     """The 95% interval of the metric's value or, if it has a target, of its distance."""
+    interval_reason: str | None = None
+    """Why there is a value, but no `interval`."""
 
 
 class GateView(Verdict):

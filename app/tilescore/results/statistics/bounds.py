@@ -1,77 +1,108 @@
-"""One-sided confidence bounds from jackknife deviations, corrected for skew.
+"""Margins of error from the jackknife, corrected for skewness.
 
 Nothing here is random, so the same scores always give the same bounds.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from functools import lru_cache
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import stdtrit
 
 from tilescore.backends.arrays import Array
 
-LEAST_UNITS = 5
+MIN_UNITS = 5
+
+MIN_DEGREES_OF_FREEDOM = 2
+"""For an interval. Below it Student's quantile soars: at 95%, from 4.3 to 12.7 with one."""
+
+MAX_WIDENING = 2
+"""How many times as far as Student's an end of an interval may lie."""
 
 
-@dataclass(frozen=True)
-class Noise:
-    """How an estimate would vary over other samples of units."""
+class SamplingDistribution(NamedTuple):
+    """How an estimate would vary over other samples of units.
 
-    error: float
-    """The standard error."""
-    skews: tuple[float, float]
-    """Of the estimate: the least and the greatest that the units suggest."""
-    freedom: float
+    Each pair is for the side below the estimate, and then for the side above.
+    """
+
+    standard_error: float
+    degrees_of_freedom: float
+    skewness: tuple[float, float]
+    """The most that the units suggest towards each side."""
+    extremes: tuple[float, float]
+    """How far from the estimate the furthest cluster's own result lies."""
 
     @classmethod
-    def of(cls, deviations: Array, shares: Array | None, clusters: int, freedom: float) -> Self:
-        """From `deviations_of` at least three clusters, and their `shares` if those differ.
+    def of(
+        cls, influence: Array, weights: Array | None, clusters: int, degrees_of_freedom: float
+    ) -> Self:
+        """From `influence_of` at least three clusters, and their `weights` if those differ.
 
         Zeros among them change nothing.
         """
-        skews = [_skew(deviations)]
-        if shares is not None:
-            # A few large clusters set the deviations' skew, and have mostly missed a long tail that
+        skews = [_skewness(influence)]
+        residuals, scale = influence, clusters - 1
+        if weights is not None:
+            # A few large clusters set the influence's skew, and have mostly missed a long tail that
             # the many small ones show. If size has no bearing on it, this is the estimate's skew.
-            weights = shares[shares > 0] / shares.sum()
-            own = deviations[shares > 0] * (1 / weights - 1)
-            skews.append(_skew(own - own.sum() / len(own)) * math.sqrt(len(own)) * _skew(weights))
+            shares = weights[weights > 0] / weights.sum()
+            residuals, scale = influence[weights > 0] * (1 / shares - 1), 1
+            centred = residuals - residuals.sum() / len(shares)
+            skews.append(_skewness(centred) * math.sqrt(len(shares)) * _skewness(shares))
         # A few units understate their skewness; this is the usual G₁ adjustment.
-        adjusted = math.sqrt(clusters * (clusters - 1)) / (clusters - 2)
-        error = math.sqrt(deviations @ deviations)
-        return cls(error, (adjusted * min(skews), adjusted * max(skews)), freedom)
+        root = math.sqrt(clusters * (clusters - 1))
+        adjustment, to_results = root / (clusters - 2), scale * clusters / root
+        lowest, highest = residuals[residuals.argmin()], residuals[residuals.argmax()]
+        return cls(
+            math.sqrt(influence.dot(influence)),
+            degrees_of_freedom,
+            (-adjustment * min(skews), adjustment * max(skews)),
+            (-to_results * float(lowest), to_results * float(highest)),
+        )
 
-    def reach(self, confidence: float) -> tuple[float, float]:
-        """How far below and above the estimate the truth may lie, each with that confidence."""
-        t, (least, greatest) = float(stdtrit(self.freedom, confidence)), self.skews
-        return self.error * _widened(t, -least), self.error * _widened(t, greatest)
+    def one_sided_margins(self, confidence: float) -> tuple[float, float]:
+        """How far below and above the estimate the truth may lie, each with that confidence.
 
-    def with_more(self, times: float) -> "Noise":
-        """The noise that `times` as many units like these would leave."""
-        root, (least, greatest) = math.sqrt(times), self.skews
-        freedom = (self.freedom + 1) * times - 1
-        return Noise(self.error / root, (least / root, greatest / root), freedom)
+        A gate takes the whole correction for skewness, since any less would pass more regressions.
+        """
+        t, (below, above) = _student(self.degrees_of_freedom, confidence), self.skewness
+        return self.standard_error * _hall(t, below), self.standard_error * _hall(t, above)
+
+    def two_sided_margins(self, confidence: float) -> tuple[float, float]:
+        """The same for an interval that holds the truth with that confidence.
+
+        On a few units, Hall's cubic turns one odd unit into a margin four times Student's. So it
+        may at most double a margin, and may not carry it beyond the furthest unit.
+        """
+        level = (1 + confidence) / 2
+        plain = self.standard_error * _student(self.degrees_of_freedom, level)
+        below, above = self.one_sided_margins(level)
+        return (
+            max(plain, min(below, MAX_WIDENING * plain, self.extremes[0])),
+            max(plain, min(above, MAX_WIDENING * plain, self.extremes[1])),
+        )
+
+    def with_more_units(self, times: float) -> "SamplingDistribution":
+        """What `times` as many units like these would leave."""
+        root, (below, above) = math.sqrt(times), self.skewness
+        return self._replace(
+            standard_error=self.standard_error / root,
+            degrees_of_freedom=(self.degrees_of_freedom + 1) * times - 1,
+            skewness=(below / root, above / root),
+        )
 
 
-def _skew(terms: Array) -> float:
-    """Σt³ / (Σt²)^1.5"""
-    if not (length := math.sqrt(terms @ terms)):
-        return 0.0
-    scaled = terms / length
-    return float((scaled * scaled) @ scaled)
-
-
-def deviations_of(replicates: Array) -> Array:
-    """Each cluster's pull on an estimate, from its values without each. Squares sum to variance."""
+def influence_of(replicates: Array) -> Array:
+    """Each cluster's influence, from the estimate without each. The squares sum to its variance."""
     shifts = replicates[0] - replicates  # Equal values then give exact zeros.
-    pulls: Array = (shifts - shifts.mean()) * math.sqrt(1 - 1 / len(replicates))
-    return pulls
+    influence: Array = (shifts - shifts.mean()) * math.sqrt(1 - 1 / len(replicates))
+    return influence
 
 
-def freedom_of(sizes: Array) -> float:
-    """Degrees of freedom for clusters of these sizes: one less than their number, if equal.
+def degrees_of_freedom_of(sizes: Array) -> float:
+    """For clusters of these sizes: one less than their number, if they are equal.
 
     Where a few clusters carry the weight, the variance rests on those few. The geometric mean of
     the number and Kish's effective number holds the level in simulation, and keeps most power.
@@ -80,12 +111,26 @@ def freedom_of(sizes: Array) -> float:
     return math.sqrt(np.count_nonzero(sizes) * effective) - 1
 
 
-def _widened(t: float, skew: float) -> float:
+def _skewness(terms: Array) -> float:
+    """Σt³ / (Σt²)^1.5"""
+    if not (length := math.sqrt(terms.dot(terms))):
+        return 0.0
+    scaled = terms / length
+    return float((scaled * scaled).dot(scaled))
+
+
+@lru_cache(maxsize=64)
+def _student(degrees_of_freedom: float, level: float) -> float:
+    """Student's quantile, which all the runs of a leaderboard share."""
+    return float(stdtrit(degrees_of_freedom, level))
+
+
+def _hall(t: float, skewness: float) -> float:
     """Student's quantile through the inverse of Hall's (1992) cubic, where that is wider.
 
     A sample that misses a long tail has both a low mean and a small variance, which is why plain
     t bounds fall short on that side.
     """
-    if skew < 1e-6:
+    if skewness < 1e-6:
         return t
-    return max(t, 3 / skew * (1 - math.cbrt(1 - skew * (t + skew / 6))))
+    return max(t, 3 / skewness * (1 - math.cbrt(1 - skewness * (t + skewness / 6))))

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilescore.errors import Undefined
-from tilescore.results.statistics.estimates import ROUNDING, estimates, tile_badness, why_null
+from tilescore.results.statistics.estimates import ROUNDING
 from tilescore.results.statistics.frame import Frame, refuse_small_slice
+from tilescore.results.statistics.jackknife import estimates, tile_badness, why_null
 from tilescore.results.statistics.margins import Margin, apart, judge
 from tilescore.results.statistics.runs import Pair, ScoredRun, counted, largest, rows_for
 from tilescore.schemas.verdicts import Check, Rule, TileChange
@@ -72,7 +73,7 @@ class Checker:
             ours, theirs = pair.estimates()
             difference = ours.plus(-1, theirs)
             self._guard(difference.tiles)
-            judgement = judge(ours, theirs, margin, self.confidence, selection.unit)
+            judgement = judge(ours, theirs, margin, self.confidence)
             check.status, check.bounds = judgement.status, judgement.bounds
             check.value, check.baseline_value = ours.value, theirs.value
             check.regression, check.limit = difference.badness, margin.allowed(theirs.badness)

@@ -6,21 +6,9 @@ import numpy as np
 
 from tilescore.errors import Undefined
 from tilescore.results.statistics.frame import Frame, refuse_small_slice
-from tilescore.results.statistics.runs import (
-    Pair,
-    ScoredRun,
-    check_comparable,
-    counted,
-    why_no_bounds,
-)
+from tilescore.results.statistics.runs import Pair, ScoredRun, check_comparable, counted
 from tilescore.results.statistics.standings import interval, selected, side_of_zero
-from tilescore.schemas.verdicts import (
-    Comparison,
-    MetricChange,
-    NotComparable,
-    Unit,
-    checked_confidence,
-)
+from tilescore.schemas.verdicts import Comparison, MetricChange, NotComparable, checked_confidence
 
 
 def compare(
@@ -43,16 +31,16 @@ def compare(
     check_comparable(run, baseline, [term for name in names for term in frame.terms(name)])
     selection = selected(frame, tags, hidden)
     warnings = []
-    for own in (run, baseline):
-        if own.unranked and (hidden or own.table is None):
-            raise NotComparable(f"Run {own.id} is unranked, so it has no scores to compare.")
-        if own.unranked:
-            warnings.append(f"Run {own.id} is unranked. {own.unranked}")
+    for side in (run, baseline):
+        if side.unranked and (hidden or side.table is None):
+            raise NotComparable(f"Run {side.id} is unranked, so it has no scores to compare.")
+        if side.unranked:
+            warnings.append(f"Run {side.id} is unranked. {side.unranked}")
     changes = {}
     for name in names:
         info, pair = frame.metric(name), Pair(frame, name, selection, run, baseline)
         change = changes[name] = MetricChange(best=info.best, unit=info.unit)
-        _enter_aggregates(change, pair, selection.unit, confidence)
+        _enter_aggregates(change, pair, confidence)
         if hidden:
             if change.value is None:
                 change.reason = f"{name} is null"
@@ -60,7 +48,7 @@ def compare(
                 refuse_small_slice(tags, change.tiles)
             continue
         change.won, change.tied, change.lost = (
-            int(np.count_nonzero(np.sign(pair.regressions) == side)) for side in (-1, 0, 1)
+            int(np.count_nonzero(np.sign(pair.regressions) == sign)) for sign in (-1, 0, 1)
         )
         change.regressed = pair.most_regressed(worst)
         if (shed := pair.shed()) and not run.unranked:
@@ -74,13 +62,14 @@ def compare(
         slice=dict(tags or {}),
         confidence=confidence,
         tiles=int(selection.chosen.sum()),
-        independent_unit=selection.unit,
+        # Blocks would tell that a hidden benchmark's tiles touch.
+        independent_unit="tile" if hidden and selection.unit == "block" else selection.unit,
         metrics=changes,
         warnings=warnings,
     )
 
 
-def _enter_aggregates(change: MetricChange, pair: Pair, unit: Unit, confidence: float) -> None:
+def _enter_aggregates(change: MetricChange, pair: Pair, confidence: float) -> None:
     try:
         ours, theirs = pair.estimates()
     except Undefined as reason:
@@ -91,6 +80,6 @@ def _enter_aggregates(change: MetricChange, pair: Pair, unit: Unit, confidence: 
     change.tiles, change.units = difference.tiles, difference.units
     change.interval = interval(difference, confidence)
     if change.interval is None:
-        change.reason = why_no_bounds(difference, unit)
+        change.reason = difference.why_no_interval()
     elif side := side_of_zero(difference, confidence):
         change.outcome = "worse" if side > 0 else "better"

@@ -38,7 +38,7 @@ class Labels(Protocol):
 
     @property
     def unit(self) -> str | None:
-        """Tiles that share one are not independent: their scene, or a block of it."""
+        """Tiles that share one are not independent: their scene, or their spatial block."""
 
     @property
     def tags(self) -> Mapping[str, str]:
@@ -55,7 +55,7 @@ class Selection:
     count: int
     """How many units."""
     unit: Unit
-    """Scene, if any of them is one."""
+    """Scene if any of them has one, or else block if any is in one."""
     empty: str | None
     """Why no tile is chosen."""
     stratum: str = ""
@@ -69,16 +69,21 @@ class Frame:
         self.suite = suite
         self.ids = sorted(tiles)
         labels = [tiles[tile_id] for tile_id in self.ids]
+        shared = [tile.unit for tile in labels]
         units = [
-            _digest(f"scene {own.unit}" if own.unit else f"tile {tile_id}")
-            for tile_id, own in zip(self.ids, labels, strict=True)
+            _digest(f"scene {unit}" if unit else f"tile {tile_id}")
+            for tile_id, unit in zip(self.ids, shared, strict=True)
         ]
         self._units = np.frombuffer(b"".join(units), ">u8").astype(np.uint64)
-        self._in_scene = np.array([bool(own.unit) for own in labels], bool)
+        self._shares_unit = np.array([bool(unit) for unit in shared], bool)
+        self._in_scene = np.zeros(len(labels), bool)
         self._tagged: defaultdict[str, dict[str, list[int]]] = defaultdict(dict)
-        for row, own in enumerate(labels):
-            for tag, value in {**own.tags, **({"scene": own.scene} if own.scene else {})}.items():
+        for row, tile in enumerate(labels):
+            for tag, value in tile.tags.items():
                 self._tagged[tag].setdefault(value, []).append(row)
+            if tile.scene:
+                self._tagged["scene"].setdefault(tile.scene, []).append(row)
+                self._in_scene[row] = True
         self._selected = lru_cache(maxsize=32)(self._select)
         self._coarse_tags = cache(self._find_coarse_tags)
 
@@ -168,7 +173,8 @@ class Frame:
         chosen = matches == len(tags)
         units = np.zeros(len(self.ids), np.intp)
         distinct, units[chosen] = np.unique(self._units[chosen], return_inverse=True)
-        unit: Unit = "scene" if self._in_scene[chosen].any() else "tile"
+        unit: Unit = "block" if self._shares_unit[chosen].any() else "tile"
+        unit = "scene" if self._in_scene[chosen].any() else unit
         empty = None if chosen.any() else self._why_empty(dict(tags))
         for name, label in strata.items():
             declared = self.suite.protocol.strata.get(name)

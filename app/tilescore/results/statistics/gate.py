@@ -80,7 +80,7 @@ def gate(
         run=run.id,
         benchmark=run.benchmark,
         policy=policy,
-        baselines={n: own.id if (own := baselines.get(n)) else None for n in policy.baselines()},
+        baselines={n: b.id if (b := baselines.get(n)) else None for n in policy.baselines()},
         checks=checks,
         warnings=[] if hidden else list(run.warnings),
     )

@@ -6,12 +6,12 @@ from decimal import ROUND_CEILING, Context
 from typing import Self, TypeVar
 
 from tilescore.backends.arrays import Array
-from tilescore.results.statistics.bounds import Noise
+from tilescore.results.statistics.bounds import SamplingDistribution
 from tilescore.results.statistics.estimates import Estimate
-from tilescore.results.statistics.runs import counted, why_no_bounds
+from tilescore.results.statistics.runs import counted
 from tilescore.schemas.verdicts import Interval, Status, Unit
 
-MOST_TIMES = 1000
+MAX_TIMES = 1000
 """Advice to add units stops at this many times as many."""
 
 _Size = TypeVar("_Size", float, Array)
@@ -37,10 +37,10 @@ class Margin:
         """The margin in the metric's unit."""
         return abs(baseline) * self.number / 100 if self.relative else 0 * baseline + self.number
 
-    def noise(self, ours: Estimate, theirs: Estimate) -> Noise | None:
+    def distribution(self, ours: Estimate, theirs: Estimate) -> SamplingDistribution:
         """Of the regression less the margin. A relative margin varies with the baseline."""
         slope = math.copysign(self.number / 100, theirs.badness) if self.relative else 0
-        return ours.plus(-1 - slope, theirs).noise()
+        return ours.plus(-1 - slope, theirs).distribution()
 
 
 @dataclass(frozen=True)
@@ -52,25 +52,23 @@ class Judgement:
     bounds: Interval | None = None
 
 
-def judge(
-    ours: Estimate, theirs: Estimate, margin: Margin, confidence: float | None, unit: Unit
-) -> Judgement:
+def judge(ours: Estimate, theirs: Estimate, margin: Margin, confidence: float | None) -> Judgement:
     """Pass if the upper bound is within the margin, and fail if the lower one is beyond it."""
     difference = ours.plus(-1, theirs)
     regression, allowed = difference.badness, margin.allowed(theirs.badness)
-    limit = allowed + difference.rounding
+    limit, unit = allowed + difference.rounding, difference.unit
     if confidence is None:
         if regression <= limit:
             return Judgement("pass", f"That is within the margin of {allowed:.4g}.")
         return Judgement("fail", f"That is beyond the margin of {apart(allowed, regression)}.")
-    if (noise := margin.noise(ours, theirs)) is None:
+    if reason := difference.why_no_bounds():
         return Judgement(
             "inconclusive",
-            f"But {why_no_bounds(difference, unit)}. Add {unit}s, or compare point values by "
-            "setting confidence to null.",
+            f"But {reason}. Add {unit}s, or compare point values by setting confidence to null.",
         )
-    below, above = noise.reach(confidence)
-    bounds = Interval(low=regression - below, high=regression + above)
+    distribution = margin.distribution(ours, theirs)
+    low, high = difference.ends(*distribution.one_sided_margins(confidence))
+    bounds = Interval(low=low, high=high)
     sure = f"With {100 * confidence:.10g}% confidence"
     if bounds.high <= limit:
         claim = f"at most {bounds.high:.4g} worse" if bounds.high > 0 else "no worse"
@@ -86,7 +84,7 @@ def judge(
         f"Over {counted(difference.units, unit)}, the regression may be from "
         f"{bounds.low:.4g} to {apart(bounds.high, allowed)}, and the margin is "
         f"{apart(allowed, bounds.high)}.",
-        _more_units(noise, regression - allowed, confidence, difference.units, unit),
+        _more_units(distribution, regression - allowed, confidence, difference.units, unit),
     ]
     wider = _wide_enough(ours, theirs, margin, confidence)
     # A margin that is larger than the baseline itself would guard nothing.
@@ -101,10 +99,12 @@ def apart(number: float, other: float) -> str:
     return f"{number:.{digits}g}"
 
 
-def _more_units(noise: Noise, excess: float, confidence: float, units: int, unit: Unit) -> str:
+def _more_units(
+    distribution: SamplingDistribution, excess: float, confidence: float, units: int, unit: Unit
+) -> str:
     needed = _rounded_up(units + 1)
-    while needed <= MOST_TIMES * units:
-        below, above = noise.with_more(needed / units).reach(confidence)
+    while needed <= MAX_TIMES * units:
+        below, above = distribution.with_more_units(needed / units).one_sided_margins(confidence)
         if excess + above <= 0 or excess - below > 0:
             outcome = "fail" if excess > 0 else "pass"
             return f"With about {needed:,.0f} {unit}s like these it would {outcome}."
@@ -117,10 +117,9 @@ def _wide_enough(
 ) -> Margin | None:
     """A round margin that passes. A relative one moves its own bound, so it takes a few steps."""
     scale = Margin(1, margin.relative).allowed(theirs.badness)
-    for _ in range(20):
-        if not scale or (noise := margin.noise(ours, theirs)) is None:
-            break
-        high = ours.badness - theirs.badness + noise.reach(confidence)[1]
+    for _ in range(20 if scale else 0):
+        _, above = margin.distribution(ours, theirs).one_sided_margins(confidence)
+        high = ours.badness - theirs.badness + above
         if high <= margin.allowed(theirs.badness):
             return margin
         if not high / scale < 1e12:  # It diverges.

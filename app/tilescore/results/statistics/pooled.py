@@ -74,10 +74,10 @@ def _class_counts(scorer: Scorer, state: State, clusters: Array, others: Array) 
     labels, index = np.unique(state["labels"].values, return_inverse=True)
     names = [name for name in state if name != "labels"]
     counts = np.array([state[name].values for name in names], float)
-    totals = np.array([np.bincount(index, own) for own in counts])
-    own = clusters[state["labels"].owners]
-    order = np.argsort(own, kind="stable")
-    edges = np.searchsorted(own[order], np.arange(len(others) + 1))
+    totals = np.array([np.bincount(index, part) for part in counts])
+    owners = clusters[state["labels"].owners]
+    order = np.argsort(owners, kind="stable")
+    edges = np.searchsorted(owners[order], np.arange(len(others) + 1))
     for cluster in np.flatnonzero(others):
         entries = order[edges[cluster] : edges[cluster + 1]]
         rest = totals - [np.bincount(index[entries], c, len(labels)) for c in counts[:, entries]]

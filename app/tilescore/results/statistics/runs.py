@@ -9,18 +9,12 @@ import numpy as np
 from tilescore.backends.arrays import Array
 from tilescore.errors import listed
 from tilescore.metrics.version import differing, versions_of
-from tilescore.results.statistics.bounds import LEAST_UNITS
-from tilescore.results.statistics.estimates import (
-    ROUNDING,
-    Estimate,
-    estimates,
-    present,
-    tile_badness,
-)
+from tilescore.results.statistics.estimates import ROUNDING, Estimate
 from tilescore.results.statistics.frame import Frame, Selection, TableRows
+from tilescore.results.statistics.jackknife import estimates, present, tile_badness
 from tilescore.results.summary import summarize
 from tilescore.results.table import ResultsTable, Rows
-from tilescore.schemas.verdicts import NotComparable, TileChange, Unit
+from tilescore.schemas.verdicts import NotComparable, TileChange
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +77,8 @@ class Pair:
         self, frame: Frame, metric: str, selection: Selection, run: ScoredRun, baseline: ScoredRun
     ) -> None:
         self._frame, self._metric, self._selection = frame, metric, selection
-        self._columns = [rows_for(frame, own.table, metric, selection) for own in (run, baseline)]
-        self._scores = [own[metric].scores for own in self._columns]
+        self._columns = [rows_for(frame, r.table, metric, selection) for r in (run, baseline)]
+        self._scores = [rows[metric].scores for rows in self._columns]
         ours, self.baseline_badness = (tile_badness(frame.metric(metric), s) for s in self._scores)
         regressions = np.where(selection.chosen, ours - self.baseline_badness, np.nan)
         self.rounding = ROUNDING * (abs(ours) + abs(self.baseline_badness))
@@ -136,10 +130,3 @@ def largest(values: Array, among: Array, limit: int) -> Array:
 def counted(number: int, noun: str) -> str:
     """Such as "1 scene" or "1,200 tiles"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def why_no_bounds(estimate: Estimate, unit: Unit) -> str:
-    """The reason that `estimate` has no noise."""
-    if estimate.units < LEAST_UNITS:
-        return f"a bound needs {LEAST_UNITS} {unit}s, and this has {estimate.units}"
-    return f"the metric rests on so few {unit}s that leaving one out makes it null"

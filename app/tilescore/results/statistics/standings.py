@@ -5,8 +5,9 @@ from statistics import fmean
 
 from tilescore.errors import InvalidInput, Undefined
 from tilescore.results import pooling
-from tilescore.results.statistics.estimates import Estimate, estimates
+from tilescore.results.statistics.estimates import Estimate
 from tilescore.results.statistics.frame import Frame, Selection, TableRows, refuse_small_slice
+from tilescore.results.statistics.jackknife import estimates
 from tilescore.results.statistics.runs import rows_for
 from tilescore.schemas.report import MetricSummary
 from tilescore.schemas.verdicts import Interval, checked_confidence
@@ -64,34 +65,39 @@ def on_slice(
 
 
 def interval(result: Estimate, confidence: float = 0.95) -> Interval | None:
-    """The two-sided interval of `result.value`, or None with too few units."""
-    level = (1 + checked_confidence(confidence)) / 2
-    if (noise := result.noise()) is None:
+    """The two-sided interval of `result.value`, or None where `why_no_interval` has a reason."""
+    if not (ends := _ends(result, checked_confidence(confidence))):
         return None
-    below, above = noise.reach(level)
-    ends = [result.sign * end + 0.0 for end in (result.badness - below, result.badness + above)]
-    return Interval(low=min(ends), high=max(ends))
+    low, high = ends if result.sign > 0 else (0.0 - ends[1], 0.0 - ends[0])
+    return Interval(low=low, high=high)
 
 
 def side_of_zero(difference: Estimate, confidence: float) -> int:
     """1 if the interval is wholly on the worse side of zero, −1 if on the better, else 0."""
-    if (noise := difference.noise()) is None:
-        return 0
-    below, above = noise.reach((1 + confidence) / 2)
-    if difference.badness - below > difference.rounding:
-        return 1
-    return -1 if difference.badness + above < -difference.rounding else 0
+    low, high = _ends(difference, confidence) or (0, 0)
+    return 1 if low > difference.rounding else -1 if high < -difference.rounding else 0
 
 
-def groups(ranked: Iterable[Estimate], confidence: float = 0.95) -> Iterator[int]:
+def groups(ranked: Iterable[Estimate], confidence: float = 0.95) -> Iterator[int | None]:
     """Each entry's group, from 1, given one metric and slice's estimates with the best first.
 
     An entry leads a new group if a comparison would call it worse than the last group's leader.
+    One with too few units for an interval has no group, since sharing one would read as a tie.
     Entries are read one at a time, so a page costs only those up to its end.
     """
     checked_confidence(confidence)
     group, leader = 0, None
     for entry in ranked:
+        if entry.why_no_interval():
+            yield None
+            continue
         if leader is None or side_of_zero(entry.plus(-1, leader), confidence) > 0:
             group, leader = group + 1, entry
         yield group
+
+
+def _ends(result: Estimate, confidence: float) -> tuple[float, float] | None:
+    """The two-sided interval of `result.badness`."""
+    if result.why_no_interval():
+        return None
+    return result.ends(*result.distribution().two_sided_margins(confidence))

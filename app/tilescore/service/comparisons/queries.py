@@ -110,7 +110,15 @@ def slices(
     for value in on_page:
         result, summary = statistics.on_slice(frame, table, name, {tag: value})
         interval = result and statistics.interval(result)
-        items.append(SliceResult(slice={tag: value}, metrics={name: summary}, interval=interval))
+        reason = result and result.why_no_interval()
+        items.append(
+            SliceResult(
+                slice={tag: value},
+                metrics={name: summary},
+                interval=interval,
+                interval_reason=reason,
+            )
+        )
     return Page[SliceResult](items=items, next=cursor)
 
 

@@ -103,11 +103,11 @@ def estimates(
     tags: Mapping[str, str],
 ) -> dict[str, Estimate | None]:
     """One metric of runs that have scores, on a slice or, without `tags`, on every tile."""
-    found: dict[str, Estimate | None] = {}
+    results: dict[str, Estimate | None] = {}
     for some in chunks(run_ids):
         if tags:
-            own = on_slice(service, benchmark, some, [metric], tags)
-            found |= {run_id: own[run_id][metric][0] for run_id in some}
+            sliced = on_slice(service, benchmark, some, [metric], tags)
+            results |= {run_id: sliced[run_id][metric][0] for run_id in some}
             continue
         query = select(RunResult.run_id, RunResult.estimate).where(
             RunResult.metric == metric, RunResult.stratum == "", RunResult.run_id.in_(some)
@@ -115,8 +115,10 @@ def estimates(
         _ensure_stored(service, some)
         with service.database.read() as session:
             rows = session.connection().execute(query)
-            found |= {run_id: Estimate.from_json(from_json(text)) for run_id, text in rows if text}
-    return dict.fromkeys(run_ids) | found
+            results |= {
+                run_id: Estimate.from_json(from_json(text)) for run_id, text in rows if text
+            }
+    return dict.fromkeys(run_ids) | results
 
 
 def on_slice(
@@ -129,26 +131,26 @@ def on_slice(
     """By run and by metric, the results on a slice. They are shared, so leave them unchanged."""
     _ensure_stored(service, run_ids)
     frame, key = frame_of(service, benchmark), tuple(sorted(tags.items()))
-    found: dict[str, dict[str, Sliced]] = {run_id: {} for run_id in run_ids}
+    results: dict[str, dict[str, Sliced]] = {run_id: {} for run_id in run_ids}
     for metric in metrics:
-        slots = {run_id: _slot(frame, run_id, metric, key) for run_id in run_ids}
-        for some in chunks((run_id for run_id in run_ids if not slots[run_id]), SLICED_RUNS):
+        cached = {run_id: _cache_entry(frame, run_id, metric, key) for run_id in run_ids}
+        for some in chunks((run_id for run_id in run_ids if not cached[run_id]), SLICED_RUNS):
             wanted = frame.key_of(metric, statistics.selected(frame, tags, False))
             stored = stored_results.read_rows(service.database, some, wanted)
             for run_id in some:
                 read = {wanted: stored[run_id]} if run_id in stored else {}
                 table = StoredTable(service.database, run_id, len(frame.ids), read)
-                slots[run_id][:] = [statistics.on_slice(frame, table, metric, tags)]
-        for run_id, [result] in slots.items():
-            found[run_id][metric] = result
-    return found
+                cached[run_id][:] = [statistics.on_slice(frame, table, metric, tags)]
+        for run_id, [result] in cached.items():
+            results[run_id][metric] = result
+    return results
 
 
 @lru_cache(maxsize=10_000)
-def _slot(
+def _cache_entry(
     frame: Frame, run_id: str, metric: str, tags: tuple[tuple[str, str], ...]
 ) -> list[Sliced]:
-    """A place for a result, which never changes. Empty ones are filled many to a query."""
+    """Cache of finished runs' results on a slice. An entry is empty until it is loaded in bulk."""
     return []
 
 

@@ -191,6 +191,7 @@ class _Board:
                     reason=row.outdated or seen.get("unranked") or row.reason,
                     group=row.group,
                     interval=statistics.interval(row.estimate) if row.estimate and whole else None,
+                    interval_reason=row.estimate and row.estimate.why_no_interval(hidden=not whole),
                     run=run.id,
                     model=row.model,
                     version=run.version,

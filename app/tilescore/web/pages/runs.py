@@ -53,7 +53,17 @@ def run_page(
     run, suite = queries.view(service, caller, own.id), benchmarks.suite_of(own.benchmark)
     info = benchmarks.metric(own.benchmark, metric or suite.protocol.rank_by)
     shown: dict[str, Any] = dict.fromkeys(
-        ("failed", "worst", "best", "interval", "mosaics", "slices", "tags", "table")
+        (
+            "failed",
+            "worst",
+            "best",
+            "interval",
+            "interval_reason",
+            "mosaics",
+            "slices",
+            "tags",
+            "table",
+        )
     )
     scores = None
     if not run.withheld:
@@ -72,6 +82,7 @@ def run_page(
         shown |= {
             "best": best,
             "interval": whole and interval(whole),
+            "interval_reason": whole and whole.why_no_interval(),
             "mosaics": views.mosaics(scores, info.name, scene),
             "slices": views.slices(scores, estimate, info.name, by),
             "tags": list(scores.tiles.tagged),

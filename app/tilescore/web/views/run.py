@@ -75,6 +75,7 @@ class Slice:
     results: list[float | None]
     interval: Interval | None
     """Of the first result."""
+    interval_reason: str | None
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,7 @@ def slices(scores: Scores, estimate: Estimator, metric: str, tag: str | None) ->
             len(tagged[tag][value]),
             [own.value if own else None for own in found[value]],
             interval(first) if (first := found[value][0]) else None,
+            first.why_no_interval() if first else None,
         )
         for value in sorted(found, key=order.__getitem__)
     ]

@@ -11,8 +11,8 @@ import numpy as np
 from tilescore.backends.arrays import Array
 from tilescore.datasets.metadata import TileMetadata
 from tilescore.results.statistics import Frame
-from tilescore.results.statistics.estimates import tile_badness
 from tilescore.results.statistics.frame import TableRows
+from tilescore.results.statistics.jackknife import tile_badness
 from tilescore.results.table import Key
 from tilescore.schemas.report import MetricInfo
 
