@@ -40,7 +40,7 @@ class TileMetadata(BaseModel):
     """The larger raster that the tile was cut from."""
     position: Position | None = None
     block: str | None = None
-    """The square of its scene that the tile lies in, if a block size was given."""
+    """The square of its scene that it lies in, or the touching tiles that it is grouped with."""
     pixel_size: tuple[Metres, Metres] | None = None
     """Metres per row and per column. It comes before the georeferencing."""
     sun: tuple[FiniteFloat, Incidence] | None = None

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -10,12 +11,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from tilescore.datasets.blocks import with_blocks
 from tilescore.datasets.files import TileFiles
 from tilescore.errors import InvalidInput
 from tilescore.evaluation.maps import TileMaps
 from tilescore.evaluation.offline import Progress, score_files
 from tilescore.evaluation.suite import Suite
 from tilescore.evaluation.tiles import load_tile
+from tilescore.rasters.raster import Header
 from tilescore.results.statistics import Frame, estimate
 from tilescore.results.table import ResultsTable
 from tilescore.schemas.report import Report, Summary
@@ -112,7 +115,7 @@ def _page(
     records = list(table)
     by_id = {own.id: (own, record) for own, record in zip(files, records, strict=True)}
     metadata = {own.id: own.metadata for own in files}
-    frame = Frame(suite, metadata)
+    frame = Frame(suite, with_blocks(metadata, _reference_headers(files)))
     table = table.arranged(frame.ids)
     scores = Scores.of_table(Tiles(metadata), frame, table)
     worst, best = run.extremes(scores, metric)
@@ -164,6 +167,16 @@ def _page(
         settings=wording.settings(protocol),
         entries=wording.options(protocol.model_dump(mode="json")),
     )
+
+
+def _reference_headers(files: Sequence[TileFiles]) -> dict[str, Header]:
+    """Of the tiles that have no scene. One that cannot be read has no score either."""
+    headers = {}
+    for tile in files:
+        if not tile.metadata.unit and "reference" in tile.layers:
+            with suppress(InvalidInput):
+                headers[tile.id] = tile.header("reference")
+    return headers
 
 
 def _hashed(text: str) -> str:

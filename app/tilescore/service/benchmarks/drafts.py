@@ -11,6 +11,7 @@ from typing import Any
 from sqlalchemy import delete, exists, insert, select, update
 from sqlalchemy.orm import Session
 
+from tilescore.datasets.blocks import with_blocks
 from tilescore.datasets.layout import metadata_for
 from tilescore.datasets.metadata import TileMetadata
 from tilescore.errors import InvalidInput, InvalidLayout, TooLarge
@@ -172,7 +173,7 @@ def _freeze(session: Session, label: str, checked: str | None) -> Benchmark:
         update(Tile),
         [
             {"id": tile.id, "position": position, "facts": tile.metadata.model_dump_json()}
-            for position, tile in enumerate(tiles)
+            for position, tile in enumerate(_in_blocks(tiles))
         ],
     )
     draft.revision = max((row.revision or 0 for row in earlier), default=0) + 1
@@ -261,7 +262,14 @@ def _is_repeat(
     if not same_protocol or (draft.inputs, len(tiles)) != (newest.inputs, newest.tile_count):
         return False
     published = queries.load_tiles(session, Tile.benchmark_id == newest.id)
-    return _contents(tiles) == _contents(published)
+    return _contents(_in_blocks(tiles)) == _contents(_in_blocks(published))
+
+
+def _in_blocks(tiles: list[StoredTile]) -> list[StoredTile]:
+    """The tiles, with a spatial block for those that touch and have no scene."""
+    references = {tile.name: tile.layers["reference"].header for tile in tiles}
+    metadata = with_blocks({tile.name: tile.metadata for tile in tiles}, references)
+    return [replace(tile, metadata=metadata[tile.name]) for tile in tiles]
 
 
 def _protocol(benchmark: Benchmark) -> dict[str, Any]:
