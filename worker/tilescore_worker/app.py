@@ -19,7 +19,7 @@ from tilescore.service.settings import Settings
 
 log = logging.getLogger(__name__)
 
-TURN_SECONDS = 2.0
+TASK_SECONDS = 2.0
 """A task claims no more batches after this long, so that a warm shutdown is quick."""
 
 settings = Settings.load()
@@ -62,12 +62,12 @@ def _child() -> tuple[Service, heartbeats.Tally]:
 
 
 def work() -> None:
-    """Do batches for one turn."""
+    """Do batches until none is ready, or for `TASK_SECONDS`."""
     # Imported here so that only the children, not Celery's main process, load Numba and GDAL.
     from tilescore.service.jobs.work import work_until
 
     service, tally = _child()
-    deadline = time.monotonic() + TURN_SECONDS
+    deadline = time.monotonic() + TASK_SECONDS
 
     def call_another() -> None:
         if any_ready(service):

@@ -34,7 +34,7 @@ def compile_driver(
     facts = repr([signature, sorted(_FAST_MATH), *_fingerprint(driver)])
     digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
     dispatcher = cached(driver, f"{pixel.__name__}_{digest}", pipeline_class=_NoAliasing, **OPTIONS)
-    with numba.core.event.install_listener("numba:compile", _Announcer()):
+    with numba.core.event.install_listener("numba:compile", _CompileLogger()):
         compiled: _Function = dispatcher.compile(signature)
     return compiled
 
@@ -76,7 +76,7 @@ class _NoAliasing(Compiler):  # type: ignore[misc]
         return super().define_pipelines()
 
 
-class _Announcer(numba.core.event.Listener):  # type: ignore[misc]
+class _CompileLogger(numba.core.event.Listener):  # type: ignore[misc]
     """Explains the wait when a kernel is not in the cache."""
 
     def on_start(self, event: object) -> None:

@@ -32,7 +32,7 @@ class Device:
     def fetch(self, results: Iterable[dict[str, Any]]) -> None:
         """Replace the device's arrays in each dict by the host's."""
 
-    def make_room(self, failed_values: int) -> None:
+    def shrink_batches(self, failed_values: int) -> None:
         """Take smaller batches from now on, after one of this size ran out of memory."""
 
 
@@ -51,9 +51,9 @@ class Cuda(Device):
         self.description = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
         self.batch_values = min(runtime.memGetInfo()[0] // self._BYTES_PER_VALUE, self._MOST_VALUES)
         self._copiers = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "tilescore-pin")
-        self._try_out()
+        self._self_test()
 
-    def _try_out(self) -> None:
+    def _self_test(self) -> None:
         """Touch each library that scoring needs, so that a broken one shows now."""
         from tilescore.backends.selection import deviations, percentiles
 
@@ -75,15 +75,17 @@ class Cuda(Device):
         return values
 
     def fetch(self, results: Iterable[dict[str, Any]]) -> None:
-        places = [(own, name) for own in results for name, part in own.items() if not on_host(part)]
+        places = [
+            (parts, name) for parts in results for name, part in parts.items() if not on_host(part)
+        ]
         if places:
-            arrays = [own[name] for own, name in places]
+            arrays = [parts[name] for parts, name in places]
             joined = self._cupy.concatenate([a.ravel() for a in arrays], dtype=float).get()
             pieces = np.split(joined, np.cumsum([a.size for a in arrays[:-1]], dtype=int))
-            for (own, name), array, piece in zip(places, arrays, pieces, strict=True):
-                own[name] = piece.reshape(array.shape).astype(array.dtype)
+            for (parts, name), array, piece in zip(places, arrays, pieces, strict=True):
+                parts[name] = piece.reshape(array.shape).astype(array.dtype)
 
-    def make_room(self, failed_values: int) -> None:
+    def shrink_batches(self, failed_values: int) -> None:
         self.batch_values = min(self.batch_values, failed_values // 2)
         self._cupy.fft.config.get_plan_cache().clear()  # Each plan holds a batch's work area.
         self._cupy.get_default_memory_pool().free_all_blocks()

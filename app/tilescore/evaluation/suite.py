@@ -159,7 +159,7 @@ class Suite(MetricSet):
         except MemoryError:
             if not tiles[1:]:
                 raise
-            self.device.make_room(len(tiles) * first.layers["prediction"].size)
+            self.device.shrink_batches(len(tiles) * first.layers["prediction"].size)
             return None
         self._find_evaded(tiles, table)
         for stratum in dict.fromkeys(key.stratum for key in table.rows) if self.weights else ():

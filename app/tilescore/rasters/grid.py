@@ -207,9 +207,9 @@ class Grid(BaseModel):
         # Scale changes slowly, so neighbouring tiles can share an answer that takes milliseconds.
         step = ellipsoid[0] / metres / 4000
         place = round(x / step) * step, round(y / step) * step
-        if (found := ground_per_unit(self.crs, ellipsoid, place, step / 100)) is None:
+        if (jacobian := ground_per_unit(self.crs, ellipsoid, place, step / 100)) is None:
             return None
-        true = [math.hypot(*(u * dx + v * dy for u, v in found)) for dx, dy in ((b, e), (a, d))]
+        true = [math.hypot(*(u * dx + v * dy for u, v in jacobian)) for dx, dy in ((b, e), (a, d))]
         stated = math.hypot(b, e) * metres, math.hypot(a, d) * metres
         if all(abs(t / s - 1) <= TRUE_TO_SCALE for t, s in zip(true, stated, strict=True)):
             return stated

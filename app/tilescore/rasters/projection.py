@@ -18,13 +18,13 @@ def transformed(points: Points, source: str, target: str) -> Points:
     """Points in another CRS. Those that have no place in it are NaN."""
     try:
         with rasterio.Env():
-            found = np.array(warp.transform(_parsed(source), _parsed(target), *points))
+            moved = np.array(warp.transform(_parsed(source), _parsed(target), *points))
     except (CPLE_BaseError, CRSError, RasterioError):
         # One point off the map fails them all.
         if points.shape[1] == 1:
             return np.full((2, 1), np.nan)
         return np.hstack([transformed(point[:, None], source, target) for point in points.T])
-    return np.where(np.isfinite(found).all(axis=0), found, np.nan)
+    return np.where(np.isfinite(moved).all(axis=0), moved, np.nan)
 
 
 @lru_cache(maxsize=4096)

@@ -69,8 +69,10 @@ async def take_file(request: Request, service: Service, take: Callable[[BinaryIO
     """What `take` makes, in a thread, of a body that is one raster file or one archive."""
     _expect_file(request, service.settings.max_raster_size)
     size = _small_size(request)
-    with _MEMORY.reserve(size) as has_room:
-        new = BytesIO if size and has_room else partial(TemporaryFile, prefix="tilescore-body-")
+    with _MEMORY.reserve(size) as fits_in_memory:
+        new = (
+            BytesIO if size and fits_in_memory else partial(TemporaryFile, prefix="tilescore-body-")
+        )
         async with _received(request, new) as file:
             return await _bulkhead([("", file)]).run(take, file)
 
@@ -88,9 +90,9 @@ async def take_form(request: Request, service: Service, take: Callable[[list[Nam
         raise InvalidInput(_SEND_A_FORM)
     request.state.upload_limit = service.settings.max_upload_size
     size = _small_size(request)
-    with _MEMORY.reserve(size or SMALL_BYTES) as has_room:
+    with _MEMORY.reserve(size or SMALL_BYTES) as fits_in_memory:
         # The parser's limit is for each file, so its default lets one request hold a gigabyte.
-        file_bytes = (size or SMALL_BYTES // MAX_FILES) if has_room else 1
+        file_bytes = (size or SMALL_BYTES // MAX_FILES) if fits_in_memory else 1
         async with _parsed(request, file_bytes) as files:
             return await _bulkhead(files).run(take, files)
 

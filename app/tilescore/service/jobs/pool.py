@@ -29,13 +29,13 @@ class LocalPool:
         self._workers: list[subprocess.Popen[bytes]] = []
         self._lock = Lock()
         self._ended = Event()
-        self._minder = Thread(target=self._mind, name="pool", daemon=True)
+        self._supervisor = Thread(target=self._supervise, name="pool", daemon=True)
 
     def start(self) -> None:
         """Start the workers."""
         with self._lock:
             self._workers = [self._spawn() for _ in range(self._size)]
-        self._minder.start()
+        self._supervisor.start()
 
     def hint(self) -> None:
         """Wake every worker."""
@@ -48,7 +48,7 @@ class LocalPool:
     def stop(self) -> None:
         """Let the workers finish their batches, if they can do so soon."""
         self._ended.set()
-        self._minder.join()
+        self._supervisor.join()
         with self._lock:
             workers, self._workers = self._workers, []
         for worker in workers:
@@ -72,7 +72,7 @@ class LocalPool:
         os.set_blocking(_input(worker).fileno(), False)
         return worker
 
-    def _mind(self) -> None:
+    def _supervise(self) -> None:
         while not self._ended.wait(0.5):
             with self._lock:
                 for index, worker in enumerate(self._workers):

@@ -29,7 +29,7 @@ from tilescore.service.http.dependencies import (
 )
 from tilescore.service.http.waits import Wait
 from tilescore.service.requests import Label, NewRun
-from tilescore.service.runs import cutting, lifecycle, predictions, queries, sharing
+from tilescore.service.runs import cutting, group_commit, lifecycle, predictions, queries
 from tilescore.service.runs.routes import (
     EncodingKeys,
     IdempotencyKey,
@@ -111,14 +111,14 @@ async def upload_tile(
 
     def take(file: BinaryIO) -> Receipt:
         with stored_raster(service, tile, layer, file.read()) as upload:
-            return sharing.upload(service, caller, run_id, upload.tiles)
+            return group_commit.upload(service, caller, run_id, upload.tiles)
 
     return await take_file(request, service, take)
 
 
 @router.put("/runs/{run}/tiles", status_code=202, openapi_extra=RASTER_BODY)
 async def upload_archive(
-    service: ServiceDep, caller: CallerDep, own: RunDep, request: Request
+    service: ServiceDep, caller: CallerDep, run: RunDep, request: Request
 ) -> Receipt:
     """Many tiles in one call, as a tar or zip whose entries are named exactly `LAYER/TILE`.
 
@@ -127,20 +127,20 @@ async def upload_archive(
 
     def take(archive: BinaryIO) -> Receipt:
         with stored_archive(service, archive) as upload:
-            return predictions.upload(service, caller, own.id, upload.tiles)
+            return predictions.upload(service, caller, run.id, upload.tiles)
 
     return await take_file(request, service, take)
 
 
 @router.post("/runs/{run}/tiles", status_code=202, openapi_extra=FILES_BODY)
 async def upload_tiles(
-    service: ServiceDep, caller: CallerDep, own: RunDep, request: Request
+    service: ServiceDep, caller: CallerDep, run: RunDep, request: Request
 ) -> Receipt:
     """Many files in one call, paired with tiles by name. If any is refused, none is taken."""
 
     def take(files: list[NamedFile]) -> Receipt:
-        with _stored_tiles(service, own.benchmark, files) as tiles:
-            return predictions.upload(service, caller, own.id, tiles)
+        with _stored_tiles(service, run.benchmark, files) as tiles:
+            return predictions.upload(service, caller, run.id, tiles)
 
     return await take_form(request, service, take)
 
@@ -149,15 +149,15 @@ async def upload_tiles(
 async def upload_scene(
     service: ServiceDep,
     caller: CallerDep,
-    own: RunDep,
+    run: RunDep,
     scene: Annotated[str, Path(description="The name of a reference that was cut into tiles.")],
     request: Request,
     layer: str = "prediction",
 ) -> Receipt:
     """The body is one raster file of a whole scene, which is cut as its reference was."""
-    tiles = await run_in_threadpool(cutting.tiles_of, service, own, scene)
+    tiles = await run_in_threadpool(cutting.tiles_of, service, run, scene)
     return await take_scene(
-        request, service, lambda path: cutting.upload(service, caller, own, tiles, layer, path)
+        request, service, lambda path: cutting.upload(service, caller, run, tiles, layer, path)
     )
 
 

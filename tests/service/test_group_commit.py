@@ -8,7 +8,7 @@ from tests.service.direct import admin, drain, new_run, publish, stored
 from tests.service.servers import until
 from tilescore.problems import Conflict, UnknownTile
 from tilescore.service.paging import Paging
-from tilescore.service.runs import lifecycle, predictions, queries, sharing
+from tilescore.service.runs import group_commit, lifecycle, predictions, queries
 
 
 @pytest.fixture
@@ -19,15 +19,15 @@ def together(service, monkeypatch):
     monkeypatch.setattr(predictions, "upload", lambda *a: (transactions.append(a), upload(*a)))
 
     def send(*uploads):
-        line = sharing._lines[run, caller] = sharing._Line()
-        with ThreadPoolExecutor(len(uploads)) as pool, line.turn:
+        queue = group_commit._queues[run, caller] = group_commit._Queue()
+        with ThreadPoolExecutor(len(uploads)) as pool, queue.lock:
             tiles = [stored(service, tile, "prediction", offset) for tile, offset in uploads]
-            sent = [pool.submit(sharing.upload, service, caller, run, own) for own in tiles]
-            until(lambda: len(line.waiting) == len(uploads))
+            sent = [pool.submit(group_commit.upload, service, caller, run, tile) for tile in tiles]
+            until(lambda: len(queue.waiting) == len(uploads))
         drain(service)
-        found = queries.results(service, caller, queries.visible(service, caller, run), Paging())
-        biases = {tile.id: round(tile.scores["bias"]) for tile in found.items}
-        return [own.exception() for own in sent], biases, len(transactions)
+        results = queries.results(service, caller, queries.visible(service, caller, run), Paging())
+        biases = {tile.id: round(tile.scores["bias"]) for tile in results.items}
+        return [call.exception() for call in sent], biases, len(transactions)
 
     return send
 
