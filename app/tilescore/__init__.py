@@ -5,36 +5,52 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tilescore.backends.arrays import Array
+    from tilescore.backends.kernel import Kernel
+    from tilescore.batches.batch import Batch, shared
     from tilescore.client import Client
     from tilescore.errors import TilescoreError, Undefined
     from tilescore.evaluation.offline import score
     from tilescore.metrics.base import Curve, Metric
+    from tilescore.metrics.builtin.base import PassMean
     from tilescore.metrics.builtin.binary import CountRatio
+    from tilescore.metrics.parameters import NativeSize, Probabilities
     from tilescore.schemas.report import Report
 
 __all__ = [
     "Array",
+    "Batch",
     "Client",
     "CountRatio",
     "Curve",
+    "Kernel",
     "Metric",
+    "NativeSize",
+    "PassMean",
+    "Probabilities",
     "Report",
     "TilescoreError",
     "Undefined",
     "score",
+    "shared",
 ]
 
 # Loaded on first use, so that a model server that only uploads never imports Numba or GDAL.
 _HOMES = {
     "Array": "backends.arrays",
+    "Batch": "batches.batch",
     "Client": "client",
     "CountRatio": "metrics.builtin.binary",
     "Curve": "metrics.base",
+    "Kernel": "backends.kernel",
     "Metric": "metrics.base",
+    "NativeSize": "metrics.parameters",
+    "PassMean": "metrics.builtin.base",
+    "Probabilities": "metrics.parameters",
     "Report": "schemas.report",
     "TilescoreError": "errors",
     "Undefined": "errors",
     "score": "evaluation.offline",
+    "shared": "batches.batch",
 }
 
 

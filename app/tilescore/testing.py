@@ -1,12 +1,13 @@
 """The checks that every built-in metric passes, for authors to run on their own.
 
-from tilescore.testing import check_metric
-
-def test_conformance():
-    check_metric(WithinTolerance(tolerance=0.5))
+Examples
+--------
+>>> from tilescore.testing import CHECKS, check_metric
+>>> check_metric("rmse")
+>>> "ignores_invalid_pixels" in CHECKS
+True
 """
 
-import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,10 +16,12 @@ import numpy as np
 from scipy import ndimage
 
 from tilescore.backends.arrays import Array
+from tilescore.batches.labels import one_hot
 from tilescore.batches.tile import Tile
 from tilescore.evaluation.suite import Suite, suite_for
-from tilescore.metrics.base import Metric
+from tilescore.metrics.base import Curve, Metric
 from tilescore.metrics.resolving import metric_of, resolve
+from tilescore.metrics.stages import Stages
 from tilescore.results import arrow
 from tilescore.results.table import Key, ResultsTable
 
@@ -28,22 +31,55 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "image": {"data_range": 255},
     "mask": {},
 }
+_ONLY_OF_SCORES = ("does_not_grow_with_the_run", "prefers_the_truth", "cannot_be_dodged")
+
+_Value = float | dict[str, list[Any]] | None
+"""A score, or a curve's columns."""
 
 
 def check_metric(
     metric: type[Metric] | Metric | str | Mapping[str, Any],
     *,
     shape: tuple[int, int] = (48, 57),
+    factor: int = 1,
     skip: Collection[str] = (),
     **settings: Any,
 ) -> None:
-    """Raise `AssertionError`, naming the check, unless the metric keeps the rules of scoring.
+    """Try a metric or a curve on generated tiles, of the first kind that it takes.
 
-    `metric` is a class, an instance, a name or a protocol's entry. It is tried on generated tiles
-    of `shape`, of the first kind that it takes. Keywords are protocol settings, such as
-    `kind="image"`. `skip` names `CHECKS` that do not apply.
+    Parameters
+    ----------
+    metric : type, Metric, str or mapping
+        A class, an instance, a name or a protocol's entry.
+    shape : (int, int)
+        The tiles' rows and columns.
+    factor : int
+        Makes the tiles this many times as large, but not their `NativeSize` layers.
+    skip : collection of str
+        The `CHECKS` that do not apply.
+    **settings
+        Protocol settings, such as ``kind="image"``.
+
+    Raises
+    ------
+    AssertionError
+        If it breaks a rule of scoring. The message names the check.
+
+    Examples
+    --------
+    >>> from tilescore import Array, Metric
+    >>> class Backwards(Metric):
+    ...     best = "max"
+    ...
+    ...     def pointwise(self, prediction: Array, reference: Array) -> Array:
+    ...         return abs(prediction - reference)
+    >>> check_metric(Backwards)
+    Traceback (most recent call last):
+    AssertionError: Backwards fails the check prefers_the_truth: ...
     """
-    trial = Trial.of(metric, shape, settings)
+    trial = Trial.of(metric, shape, factor, settings)
+    if trial.is_curve:
+        skip = {*skip, *_ONLY_OF_SCORES}
     for name, check in CHECKS.items():
         try:
             if name not in skip:
@@ -59,21 +95,38 @@ class Trial:
     suite: Suite
     name: str
     shape: tuple[int, int]
+    factor: int
 
     @classmethod
-    def of(cls, metric: object, shape: tuple[int, int], settings: dict[str, Any]) -> "Trial":
-        built = metric_of(metric)
-        kind = settings.get("kind", built.kinds[0])
-        labels = {"labels": getattr(built, "labels", "binary")} if kind == "mask" else {}
-        given = {"kind": kind, "metrics": [metric], **_SETTINGS[kind], **labels, **settings}
-        suite = suite_for(resolve(given, imports=True))
-        return cls(suite, next(iter(suite.scorers)), shape)
+    def of(
+        cls, entry: object, shape: tuple[int, int], factor: int, settings: dict[str, Any]
+    ) -> "Trial":
+        metric = metric_of(entry)
+        of_classes = Stages(metric).inputs.takes_probabilities
+        kind = settings.get("kind", "mask" if of_classes else metric.kinds[0])
+        protocol = {"kind": kind, "metrics": [entry], **_SETTINGS[kind]}
+        if kind == "mask":
+            protocol["labels"] = "classes" if of_classes else getattr(metric, "labels", "binary")
+        if isinstance(metric, Curve):  # A protocol needs a metric too.
+            protocol |= {"curves": [entry], "metrics": [_Placeholder]}
+        suite = suite_for(resolve(protocol | settings, imports=True))
+        return cls(suite, next(iter(suite.curves or suite.scorers)), shape, factor)
+
+    @property
+    def is_curve(self) -> bool:
+        return self.name in self.suite.curves
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The rows and columns of a usual tile."""
+        return self.shape[0] * self.factor, self.shape[1] * self.factor
 
     def tile(self, seed: int, shape: tuple[int, int] | None = None) -> Tile:
         """A reference, a prediction that is a noisy copy of it, and any other layers."""
         protocol, rng = self.suite.protocol, np.random.default_rng(seed)
         bands = 3 if protocol.kind == "image" or protocol.labels == "classes" else 1
-        size = bands, *(shape or self.shape)
+        rows, columns = shape or self.shape
+        size = bands, rows * self.factor, columns * self.factor
         true = sum(ndimage.gaussian_filter(rng.normal(size=size), (0, s, s)) * s for s in (1, 3, 9))
         noisy = true + 0.15 * rng.normal(size=size)
         if protocol.labels == "classes":
@@ -83,41 +136,68 @@ class Trial:
             sides = 1 / (1 + np.exp(-4 * (noisy - np.median(true)))), (true > np.median(true)) * 1.0
         else:
             sides = 128 + 30 * noisy, 128 + 30 * true
-        others = self.suite.layers - {"prediction", "reference", "mask"}
-        layers = {name: 0.5 + 0.5 * rng.random((1, *size[1:])) for name in sorted(others)}
-        return Tile(f"tile{seed}", {"prediction": sides[0], "reference": sides[1], **layers})
+        layers = {"prediction": sides[0], "reference": sides[1]}
+        for name in sorted(self.suite.layers - {"prediction", "reference", "mask"}):
+            layer_size = (rows, columns) if name in self.suite.native else size[1:]
+            layers[name] = 0.5 + 0.5 * rng.random((1, *layer_size))
+        return Tile(f"tile{seed}", layers)
 
     def results(self, *tiles: Tile) -> ResultsTable:
-        records = self.suite.score(tiles)
-        for record in records:
+        table = self.suite.score(tiles)
+        for record in table:
             assert record.error is None, record.error
-        return records
+        return table
 
-    def score(self, tile: Tile, **layers: Array) -> float | None:
-        [record] = self.results(replace(tile, layers={**tile.layers, **layers}))
-        return record.scores[self.name]
+    def pooled(self, table: ResultsTable) -> _Value:
+        """The value of all the table's tiles together."""
+        summary = self.suite.summarize(table)
+        if not self.is_curve:
+            return summary.metrics[self.name].value
+        return summary.curves[self.name].columns if self.name in summary.curves else None
+
+    def score(self, tile: Tile, **layers: Array) -> _Value:
+        """The value of one tile, with some of its layers replaced."""
+        table = self.results(replace(tile, layers={**tile.layers, **layers}))
+        return self.pooled(table) if self.is_curve else next(iter(table)).scores[self.name]
 
 
-def _same(first: float | None, second: float | None, tolerance: float = 1e-5) -> None:
-    if first is None or second is None:
-        assert first == second, f"{first} and {second} should be equal"
+class _Placeholder(Metric):
+    best = "min"
+
+    def pointwise(self, prediction: Array) -> Array:
+        return prediction
+
+
+def _same(first: _Value | str, second: _Value | str, tolerance: float = 1e-5) -> None:
+    if isinstance(first, dict) and isinstance(second, dict):
+        for column in first:
+            assert len(first[column]) == len(second[column]), f"`{column}` changes its length"
+            for pair in zip(first[column], second[column], strict=True):
+                _same(pair[0], pair[1], tolerance)
+    elif isinstance(first, float) and isinstance(second, float):
+        is_close = np.isclose(first, second, rtol=tolerance, atol=1e-7, equal_nan=True)
+        assert is_close, f"{first} ≠ {second}"
     else:
-        assert math.isclose(first, second, rel_tol=tolerance, abs_tol=1e-7), f"{first} ≠ {second}"
+        assert first == second, f"{first} and {second} should be equal"
 
 
 def scores_a_plain_tile(trial: Trial) -> None:
     """A complete tile has a score, and the same one each time."""
-    [record] = trial.results(trial.tile(0))
-    assert record.scores[trial.name] is not None, record.reasons[trial.name]
-    _same(record.scores[trial.name], trial.score(trial.tile(0)), 0)
+    [record] = table = trial.results(trial.tile(0))
+    score = trial.score(trial.tile(0))
+    assert score is not None, (
+        record.reasons.get(trial.name) or trial.suite.summarize(table).warnings
+    )
+    _same(score, trial.score(trial.tile(0)), 0)
 
 
 def ignores_invalid_pixels(trial: Trial) -> None:
     """Nothing that lies under the mask changes the score."""
-    tile, mask = trial.tile(1), np.ones((1, *trial.shape), bool)
+    tile, mask = trial.tile(1), np.ones((1, *trial.size), bool)
     mask[:, 5:14, 8:19] = False
     for garbage in (np.nan, -3.4e38, 1e20):
-        dirty = {name: np.where(mask, layer, garbage) for name, layer in tile.layers.items()}
+        on_grid = tile.layers.keys() - trial.suite.native
+        dirty = {name: np.where(mask, tile.layers[name], garbage) for name in on_grid}
         _same(trial.score(tile, mask=mask), trial.score(tile, mask=mask, **dirty))
 
 
@@ -127,12 +207,8 @@ def batches_and_pools(trial: Trial) -> None:
     together = trial.results(*tiles)
     alone = [arrow.from_bytes(arrow.to_bytes(trial.results(tile))) for tile in tiles]
     for one, [other] in zip(together, alone, strict=True):
-        _same(one.scores[trial.name], other.scores[trial.name])
-    runs = (
-        trial.suite.summarize(own).metrics[trial.name]
-        for own in (together, ResultsTable.concatenate(alone[::-1]))
-    )
-    _same(next(runs).value, next(runs).value)
+        _same(one.scores.get(trial.name), other.scores.get(trial.name))
+    _same(trial.pooled(together), trial.pooled(ResultsTable.concatenate(alone[::-1])))
 
 
 def does_not_grow_with_the_run(trial: Trial) -> None:
@@ -147,9 +223,12 @@ def does_not_grow_with_the_run(trial: Trial) -> None:
 def prefers_the_truth(trial: Trial) -> None:
     """The reference itself scores no worse than a noisy copy. Skip it if there is no reference."""
     tile, info = trial.tile(2), trial.suite.metrics[trial.name]
-    noisy, perfect = trial.score(tile), trial.score(tile, prediction=tile.layers["reference"])
-    assert noisy is not None
-    assert perfect is not None, "a perfect prediction has no score"
+    truth = tile.layers["reference"]
+    if trial.suite.scorers[trial.name].inputs.takes_probabilities:
+        truth = one_hot(truth, len(tile.layers["prediction"]))
+    noisy, perfect = trial.score(tile), trial.score(tile, prediction=truth)
+    assert isinstance(noisy, float)
+    assert isinstance(perfect, float), "a perfect prediction has no score"
     assert info.badness(perfect) <= info.badness(noisy), f"{perfect} is worse than {noisy}"
 
 
@@ -167,7 +246,7 @@ def cannot_be_dodged(trial: Trial) -> None:
 def survives_odd_tiles(trial: Trial) -> None:
     """Tiny, thin and empty tiles are scored or null. None fails."""
     trial.results(*(trial.tile(4, shape) for shape in [(1, 1), (2, 3), (1, 40), (33, 7)]))
-    assert trial.score(trial.tile(5), mask=np.zeros((1, *trial.shape))) is None
+    assert trial.score(trial.tile(5), mask=np.zeros((1, *trial.size))) is None
 
 
 def ignores_the_datum(trial: Trial) -> None:

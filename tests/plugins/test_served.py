@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tilescore
+from tests.docs.conftest import save
 from tests.service import servers
 from tests.service.servers import PATIENCE
 from tests.service.terrain import TILES, heights, references, unique, write
@@ -120,3 +121,57 @@ def test_a_niqe_model_is_read_by_the_client_and_stored_with_the_benchmark(client
     benchmark = publish(client, folder, entry, kind="image")
 
     assert client.benchmark(benchmark).protocol["metrics"][0]["params"]["mean"] == list(range(36))
+
+
+def served(client, folder, protocol, predictions):
+    """The finished run of each tile's prediction, on a new benchmark of the folder."""
+    benchmark = client.create_benchmark(unique(), folder, protocol)
+    with client.run(benchmark.id, model="m", version="1") as run:
+        for tile, values in predictions.items():
+            run.put(tile, values)
+    return run.wait(PATIENCE)
+
+
+def test_the_pixel_size_a_least_score_a_kernel_and_a_curve(client, tmp_path):
+    protocol = {
+        "kind": "elevation",
+        "pixel_size": [2, 3],
+        "metrics": ["volume_error", "least_error", "bend_error"],
+        "curves": ["exceedance"],
+    }
+    predictions = {t: heights(t, n) for t, n in zip(TILES, (2, 4, 6), strict=True)}
+
+    view = served(client, write(tmp_path, references()), protocol, predictions)
+
+    values = {name: metric.value for name, metric in view.metrics.items()}
+    expected = {"volume_error": 4 * 6, "least_error": 2, "bend_error": 0}
+    assert values == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_the_data_range_and_layers_at_their_native_size(client, tmp_path, hidden):
+    of_the_model = {"metric": "detail", "name": "draft", "inputs": {"lr": "draft"}}
+    protocol = {"kind": "image", "metrics": ["relative_error", "detail", of_the_model]}
+    save(tmp_path / "reference/a.npy", np.full((8, 8), 100, np.uint8))
+    save(tmp_path / "lr/a.npy", np.full((2, 2), 140.0))
+    benchmark = client.create_benchmark(unique(), tmp_path, protocol, hidden=hidden)
+    token = client.create_token(unique(), "submit").token
+
+    with tilescore.Client(client.url, token) as submitter:
+        with submitter.run(benchmark.id, model="m", version="1") as run:
+            run.put("a", np.full((8, 8), 151, np.uint8))
+            run.put("a", np.full((4, 4), 150.0), layer="draft")
+        view = run.wait(PATIENCE)
+
+    values = {name: metric.value for name, metric in view.metrics.items()}
+    assert values == pytest.approx({"relative_error": 51 / 255, "detail": 11, "draft": 1})
+
+
+def test_class_probabilities(client, tmp_path):
+    protocol = {"kind": "mask", "labels": "classes", "metrics": ["brier"]}
+    probabilities = np.float32([0.5, 0.25, 0.25])[:, None, None] * np.ones((6, 7), np.float32)
+    save(tmp_path / "a.npy", np.zeros((6, 7), np.uint8))
+
+    view = served(client, tmp_path, protocol, {"a": probabilities})
+
+    assert view.metrics["brier"].value == pytest.approx(0.5**2 + 2 * 0.25**2)

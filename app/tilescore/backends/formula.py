@@ -1,7 +1,9 @@
 """What a driver needs to know of a kernel: its functions, and the types of their numbers."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias, get_args, get_type_hints
+
+from tilescore.errors import InvalidMetric
 
 PixelFunction: TypeAlias = Callable[..., tuple[Any, ...]]
 
@@ -25,7 +27,15 @@ class Formula:
     ) -> None:
         self.pixel, self.columns = pixel, columns
         self.reach, self.edge = reach, edge
-        self.outputs = outputs or get_args(pixel.__annotations__["return"])
-        self.row_types = row_types or (
-            get_args(columns.__annotations__["return"]) if columns else ()
+        self.outputs = outputs or _returned_types(pixel)
+        self.row_types = row_types or (_returned_types(columns) if columns else ())
+
+
+def _returned_types(function: PixelFunction) -> tuple[type, ...]:
+    types = get_args(get_type_hints(function).get("return"))
+    if not types or ... in types:
+        raise InvalidMetric(
+            f"The kernel {function.__name__} does not say what it returns. Return a tuple, and "
+            "annotate each of its numbers, as in `-> tuple[np.float32]`."
         )
+    return types

@@ -9,7 +9,7 @@ The function sees one band of one tile:
 | [tiles, bands, rows, columns]     | that band         |
 | [tiles, n]                        | that tile's row   |
 | [tiles]                           | that tile's value |
-| a NumPy scalar                    | itself            |
+| a number                          | itself            |
 
 A leading axis of length one serves all tiles or bands. Holes are NaN, so any stencil or window that
 touches one yields NaN, and a pixel is summed only where its first number is not NaN.
@@ -77,7 +77,25 @@ def where_valid(value: Number, other: Number) -> Number:
 
 
 class Kernel(Formula):
-    """A formula that runs on whichever device holds its arguments."""
+    """A formula that runs on whichever device holds its arguments.
+
+    Parameters
+    ----------
+    pixel : callable
+        A function of the row, the column and the arguments. It returns a tuple of numbers of one
+        type, which its annotation lists. `Formula` describes the other parameters.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tilescore import Kernel
+    >>> @Kernel
+    ... def scaled(y, x, values, factor) -> tuple[np.float32]:
+    ...     return (values[y, x] * factor,)
+    >>> values = np.float32([[[[1, np.nan, 3]]]])
+    >>> scaled(values.shape, values, 10).means.tolist()
+    [[20.0]]
+    """
 
     @cached_property
     def _runners(self) -> dict[Any, Any]:
@@ -97,9 +115,14 @@ class Kernel(Formula):
                 self._runners[xp] = cuda.Runner(self, xp)
         return self._runners[xp]
 
-    def __call__(self, shape: tuple[int, ...], *arguments: Array | np.generic) -> "Pass":
+    def __call__(self, shape: tuple[int, ...], *arguments: Array | np.generic | float) -> "Pass":
         """Bind the kernel to every position of `shape`: tiles, bands, rows, columns."""
-        return Pass(self, shape, arguments)
+        return Pass(self, shape, tuple(map(_typed, arguments)))
+
+
+def _typed(argument: Any) -> Any:
+    """Drivers compile for a NumPy type, which Python's own numbers lack."""
+    return np.array(argument)[()] if type(argument) in (bool, int, float) else argument
 
 
 @dataclass

@@ -12,6 +12,7 @@ from tilescore.backends.devices import CPU, Device
 from tilescore.backends.kernel import ZERO, Pass, f32
 from tilescore.backends.selection import deviations
 from tilescore.batches import alignment
+from tilescore.batches.native import without_holes
 from tilescore.batches.prepared import choose_offset, prepare
 from tilescore.batches.tile import Tile
 from tilescore.batches.validity import Source, data_range, decode_pair, stacked
@@ -107,7 +108,8 @@ class Batch:
         """Metres per row and per column."""
         size = self.protocol.pixel_size or self.tiles[0].pixel_size
         assert size is not None, "a metric that reads the pixel size sets `needs_pixel_size`"
-        return size
+        down, across = self.tiles[0].coarseness
+        return size[0] * down, size[1] * across
 
     @property
     def data_range(self) -> float:
@@ -125,8 +127,7 @@ class Batch:
 
     def has_value(self, name: str) -> Array:
         """Where another layer has no hole."""
-        present: Array = ~self.xp.isnan(self.layer(name).values)
-        return present
+        return without_holes(self.layer(name).values, self.shape[2:])
 
     def layer(self, name: str) -> "Layer":
         """Another layer of the tiles."""

@@ -29,6 +29,14 @@ def decode(
     return prediction, reference
 
 
+def one_hot(labels: Array, bands: int) -> Array:
+    """A tile's labels as a prediction of so many `bands`: certainties, unless there is one."""
+    if bands == 1:
+        return labels
+    certain: Array = np.ma.getdata(labels) == np.arange(bands)[:, None, None]
+    return certain.astype(f32)
+
+
 @Kernel
 def _yes_or_no(y: int, x: int, mask: Array, whole: Number, ignored: Number) -> tuple[f32]:
     value = mask[y, x]

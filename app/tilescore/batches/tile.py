@@ -1,7 +1,7 @@
 """What scoring is given: a tile's layers as arrays."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -51,6 +51,8 @@ class Tile:
     """What its examination showed."""
     north: float = 0.0
     """The direction of true north at the tile's centre, in degrees clockwise from its top."""
+    coarseness: tuple[float, float] = 1, 1
+    """For one named band: how many of the finest band's rows and columns a pixel spans."""
 
     @property
     def size(self) -> int:
@@ -80,6 +82,17 @@ def split_bands(
         for band in names:
             bands[band][name] = layer[band] if isinstance(layer, dict) else layer
     return bands
+
+
+def tile_of_each_band(tile: Tile, layers: Mapping[str, Any]) -> dict[str, Tile]:
+    """`split_bands` of some of a tile's layers, each as a tile over the same ground."""
+    bands = split_bands(tile.id, layers)
+    sizes = np.array([band["reference"].shape[1:] for band in bands.values()])
+    factors = (sizes.max(axis=0) / sizes.clip(1)).tolist()
+    return {
+        name: replace(tile, layers=bands[name], coarseness=(down, across))
+        for name, (down, across) in zip(bands, factors, strict=True)
+    }
 
 
 def _bands(names: list[str]) -> str:

@@ -9,6 +9,7 @@ from tilescore.backends.arrays import PIXELS, Array, Extent, extent, is_whole, n
 from tilescore.backends.devices import CPU, Device
 from tilescore.backends.kernel import NAN, Kernel, Number, f32, f64, floor
 from tilescore.batches import labels
+from tilescore.batches.native import layer_window
 from tilescore.batches.tile import MISSING_MAGNITUDE, Tile
 from tilescore.schemas.protocol import Protocol
 
@@ -151,7 +152,8 @@ def _side(source: Source, side: str) -> Array:
 def _cropped(source: Source, name: str) -> list[Array]:
     protocol, layers = source.protocol, [tile.layers[name] for tile in source.tiles]
     if protocol.is_cropped:
-        window = protocol.window(*layers[0].shape[1:])
+        size = source.tiles[0].layers["reference"].shape[1:]
+        window = layer_window(protocol, layers[0].shape[1:], size)
         assert window, "checked with the tile's shapes"
         return [layer[:, window[0], window[1]] for layer in layers]
     return layers

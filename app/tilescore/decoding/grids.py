@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilescore.batches.native import has_proportions
 from tilescore.decoding import ambiguity, placing
 from tilescore.decoding.decoder import Decoder, scaled
-from tilescore.decoding.placing import Placed, has_proportions
+from tilescore.decoding.placing import Placed
 from tilescore.errors import GridMismatch, InvalidInput, ShapeMismatch
 from tilescore.rasters import Header, Raster, Window
 from tilescore.rasters.raster import Method, Windowed, of_bands
@@ -29,6 +30,8 @@ class Grids:
     tile_id: str
     reference: Header
     cutting: bool = False
+    native: frozenset[str] = frozenset()
+    """The layers that keep their size."""
 
     def check(self, headers: Mapping[str, Header]) -> dict[str, Header]:
         """The size, bands and grid that each layer will have. Refuses those on other ground."""
@@ -47,7 +50,8 @@ class Grids:
                     "its reference is bare, so their row orders cannot be compared. "
                     f"Georeference the reference, or save the {name} north up."
                 )
-            if not (header.bands or self.reference.bands) and header.shape[1:] != self._size:
+            is_free = header.bands or self.reference.bands or name in self.native
+            if not is_free and header.shape[1:] != self._size:
                 raise ShapeMismatch(
                     f"The {name} of tile {self.tile_id} is {_size(header)}, but its reference is "
                     f"{_size(self.reference)}. {self._size_remedy(name, header.shape[1:])}"
@@ -61,7 +65,7 @@ class Grids:
         if isinstance(source, Raster):
             source = placing.arranged(source, self.reference)
         header, size = source.header, source.header.shape[1:]
-        if size == self._size and _on_same_ground(header, self.reference):
+        if layer in self.native or (size == self._size and _on_same_ground(header, self.reference)):
             return source
         if start := self._corner(layer, header):
             return Placed(source, Window(-start[0], -start[1], *self._size))
@@ -110,7 +114,7 @@ class Grids:
     def of_band(self, band: str) -> Grids:
         """The rules for one named band."""
         reference = (self.reference.bands or {}).get(band, self.reference)
-        return Grids(self.protocol, self.tile_id, reference)
+        return Grids(self.protocol, self.tile_id, reference, native=self.native)
 
     @property
     def _size(self) -> tuple[int, int]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilescore.batches.native import has_proportions
 from tilescore.rasters import Header, Raster, Window
 from tilescore.rasters.raster import Windowed, with_holes
 
@@ -12,11 +13,6 @@ Size = tuple[int, ...]
 _EXIF_STEPS = {5: (1, 1), 6: (1, -1), 7: (-1, -1), 8: (-1, 1)}
 """The slice steps that finish each orientation which starts by swapping rows and columns."""
 _EXIF_INVERSES = {5: 5, 6: 8, 7: 7, 8: 6}
-
-
-def has_proportions(size: Size, other: Size) -> bool:
-    """Whether two sizes have the same shape, to within a pixel of the coarser one."""
-    return abs(size[0] * other[1] - size[1] * other[0]) <= max(*size, *other)
 
 
 def is_turned(size: Size, other: Size) -> bool:

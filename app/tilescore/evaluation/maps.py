@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
@@ -12,7 +12,7 @@ import numpy as np
 from tilescore.backends.arrays import Array, framed
 from tilescore.batches.batch import Batch
 from tilescore.batches.surface import FLAT, has_relief, steepness, steps, surfaces
-from tilescore.batches.tile import Tile, split_bands
+from tilescore.batches.tile import Tile, tile_of_each_band
 from tilescore.batches.validity import SIDES, data_range
 from tilescore.errors import Undefined, suggestion
 from tilescore.evaluation.suite import Suite
@@ -74,12 +74,12 @@ class TileMaps:
 
     def __init__(self, suite: Suite, tile: Tile, band: str | None = None) -> None:
         self.suite, self.protocol = suite, suite.protocol
-        split = split_bands(tile.id, tile.layers)
+        split = tile_of_each_band(tile, tile.layers)
         self.bands = [name for name in split if name]
         self.band = next(iter(split)) if band is None else band
         if self.band not in split:
             raise NoMap(f"Tile {tile.id} has no band {band}. {suggestion(self.band, self.bands)}")
-        self.tile = replace(tile, layers=split[self.band])
+        self.tile = split[self.band]
         self.size: tuple[int, int] = self.tile.layers["reference"].shape[1:]
         self.pixel_size = self.protocol.pixel_size or tile.pixel_size
         kind = self.protocol.kind

@@ -12,7 +12,8 @@ from tilescore.backends.arrays import Array
 from tilescore.backends.devices import CPU, Device
 from tilescore.batches import alignment
 from tilescore.batches.batch import Bands, Batch
-from tilescore.batches.tile import Layout, Tile, split_bands
+from tilescore.batches.labels import one_hot
+from tilescore.batches.tile import Layout, Tile, split_bands, tile_of_each_band
 from tilescore.batches.validity import Source, decode_pair
 from tilescore.errors import InvalidInput
 from tilescore.evaluation import recording
@@ -61,7 +62,7 @@ class Suite(MetricSet):
             likeness = pixel_size, *[(name, a.shape, a.dtype) for name, a in own.items()]
             if likeness not in self._passed:
                 label = f"{tile_id} (band {band})" if band else tile_id
-                checks.check_shapes(self.protocol, label, own)
+                checks.check_shapes(self.protocol, label, own, self.native)
                 checks.check_needs(self.protocol, self.measured.values(), label, own, pixel_size)
                 self._passed = {likeness, *islice(self._passed, 15)}
 
@@ -115,10 +116,7 @@ class Suite(MetricSet):
         if tile.layers.keys() <= self.layers and dict not in map(type, tile.layers.values()):
             return {"": tile}
         read = {name: layer for name, layer in tile.layers.items() if name in self.layers}
-        return {
-            band: replace(tile, layers=layers)
-            for band, layers in split_bands(tile.id, read).items()
-        }
+        return tile_of_each_band(tile, read)
 
     def _check_split(self, split: _Split) -> int:
         """Check the tile, and return how many values its reference has."""
@@ -212,7 +210,8 @@ class Suite(MetricSet):
                     suspects.setdefault(row, {})[name] = scorer
         for row, scorers in suspects.items():
             try:
-                [control] = self._measure([self._perfect(tiles[row])], scorers)
+                is_soft = any(scorer.inputs.takes_probabilities for scorer in scorers.values())
+                [control] = self._measure([self._perfect(tiles[row], is_soft)], scorers)
             except _MetricFailed:
                 continue
             evaded = [name for name, score in control.scores.items() if score is not None]
@@ -220,13 +219,14 @@ class Suite(MetricSet):
             for name, reason in (control.reasons | dict.fromkeys(evaded, EVADED)).items():
                 table[Key(name)].reasons[row] = reason
 
-    def _perfect(self, split: _Split) -> _Split:
-        """The tile with its reference for a prediction."""
+    def _perfect(self, split: _Split, is_soft: bool) -> _Split:
+        """The tile with its reference for a prediction, as probabilities if it `is_soft`."""
         with np.errstate(all="ignore"):
             return {
                 band: replace(tile, layers={**tile.layers, "prediction": true}, fit=(1, 0))
                 for band, tile in split.items()
-                for true in [alignment.in_space(self.protocol.fit_space, tile.layers["reference"])]
+                for exact in [alignment.in_space(self.protocol.fit_space, tile.layers["reference"])]
+                for true in [one_hot(exact, len(tile.layers["prediction"])) if is_soft else exact]
             }
 
 

@@ -135,7 +135,12 @@ def _check(
     """The rules for the layers of a tile that passes, and its pixel size."""
     if "reference" not in headers:
         raise MissingLayer(f"Tile {tile_id} has no reference. Add one, or remove the tile.")
-    grids = Grids(suite.protocol, tile_id, headers["reference"])
+    if metadata.position and (native := suite.native & headers.keys()):
+        raise InvalidInput(
+            f"The layer {min(native)} is read at its native size, so it cannot be cut with its "
+            "scene. Give every layer as tiles, without a tile size."
+        )
+    grids = Grids(suite.protocol, tile_id, headers["reference"], native=suite.native)
     layouts = grids.check({name: own for name, own in headers.items() if name in suite.layers})
     size = _pixel_size(layouts, metadata)
     layouts = with_single_bands(suite.protocol, layouts)

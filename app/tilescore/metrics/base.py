@@ -30,7 +30,27 @@ class Metric(BaseModel):
     - `finalize(self, **parts)` turns one tile's parts, or many tiles' combined, into a number.
 
     The first two take annotated parameters, which are bound by name to layers shaped
-    [tiles, bands, rows, columns]. A default makes a layer optional.
+    [tiles, bands, rows, columns]. A default makes a layer optional. They may also take
+    `pixel_size: tuple[float, float]` and `data_range: float`.
+
+    Parameters
+    ----------
+    **options
+        Values for the fields that the subclass declares.
+
+    Examples
+    --------
+    >>> from tilescore import Array, Metric, score
+    >>> class Within(Metric):
+    ...     best = "max"
+    ...     tolerance: float = 1.0
+    ...
+    ...     def pointwise(self, prediction: Array, reference: Array) -> Array:
+    ...         return abs(prediction - reference) <= self.tolerance
+    >>> metrics = [Within(tolerance=2)]
+    >>> report = score([[1, 3]], [[0, 0]], "terrain-metric", pixel_size=1, metrics=metrics)
+    >>> report.metrics["Within"].value
+    0.5
     """
 
     model_config = ConfigDict(
@@ -54,8 +74,8 @@ class Metric(BaseModel):
     """Whether it makes sense over scattered pixels, as a stratum leaves them."""
     aggregations: ClassVar[tuple[Aggregate, ...]] = ()
     """The ways to pool tiles, the default first. Left empty, they follow from the stages."""
-    reductions: ClassVar[Mapping[str, Combination]] = {}
-    """How each part combines across tiles. Parts that are not listed are summed."""
+    reductions: ClassVar[Mapping[str, Combination] | Combination] = {}
+    """How each part combines across tiles, or one way for all. Unlisted parts are summed."""
     uses_reduction: ClassVar[bool] = False
     """Whether `calculate_score` calls `self.reduce`, so that `reduction` has an effect."""
     recorded: ClassVar[tuple[str, ...]] = ()
@@ -127,8 +147,13 @@ class Metric(BaseModel):
                     f"{name}.score_range is {self.score_range!r}. Give the least and the greatest "
                     "score, such as (0, 1), with None for no limit."
                 )
+        if not isinstance(self.reductions, Mapping | str):
+            raise InvalidMetric(
+                f"{name}.reductions is {self.reductions!r}. Give one way for all parts, such as "
+                '"min", or one for each, such as {"peak": "max"}.'
+            )
         for attribute, values, choices in (
-            ("reductions", self.reductions.values(), get_args(Combination)),
+            ("reductions", self.reduction_of_each_part().values(), get_args(Combination)),
             ("aggregations", self.aggregations, get_args(Aggregate)),
         ):
             if unknown := [value for value in values if value not in choices]:
@@ -142,12 +167,36 @@ class Metric(BaseModel):
                 raise InvalidMetric(
                     f"{name}.finalize gets the parts of a map. Write `finalize(self, sum, count)`."
                 ) from None
-        pools = hasattr(self, "finalize") or self.averages_its_map()
+        pools = self.has_pooling_rule() or self.averages_its_map()
+        if self.reductions and not pools:
+            raise InvalidMetric(f"{name} lists `reductions`, but has no `finalize` to use them.")
+        if isinstance(self, Curve) and not getattr(self, "units", None):
+            raise InvalidMetric(f'{name} does not name its columns. Set `units = {{"x": "m", …}}`.')
         if "micro" in self.aggregations and not pools:
             raise InvalidMetric(
                 f"{name} lists micro, but has no way to pool tiles. "
                 "Return parts from `calculate_score`, and write `finalize`."
             )
+
+    def reduction_of_each_part(self) -> Mapping[str, Combination]:
+        """`reductions` by the part's name. A bare number per tile is the part `score`."""
+        if not isinstance(way := self.reductions, str):
+            return way
+        name = type(self).__name__
+        if not hasattr(self, "calculate_score"):
+            raise InvalidMetric(
+                f"{name}.reductions would take the {way} of its map's sums and counts apart. "
+                "Write `calculate_score`, and return each tile's number, as `self.reduce` gives it."
+            )
+        last_stage = getattr(self, "columns" if isinstance(self, Curve) else "finalize", None)
+        parts = inspect.signature(last_stage).parameters.values() if last_stage else ()
+        if any(part.kind is part.VAR_KEYWORD for part in parts):
+            raise InvalidMetric(f"{name} does not name its parts. List each in `reductions`.")
+        return dict.fromkeys(["score", *(part.name for part in parts)], way)
+
+    def has_pooling_rule(self) -> bool:
+        """Whether it makes a run's value itself: by `finalize`, or by one way for its scores."""
+        return hasattr(self, "finalize") or self.reductions in ("sum", "mean", "min", "max")
 
     def averages_its_map(self) -> bool:
         """Whether a tile's score is the mean of its pixel map."""
@@ -157,7 +206,7 @@ class Metric(BaseModel):
         """`aggregations`, or what follows from the stages."""
         if self.aggregations:
             return tuple(self.aggregations)
-        if hasattr(self, "finalize"):
+        if self.has_pooling_rule():
             return "micro", "macro"
         return ("macro", "micro") if self.averages_its_map() else ("macro",)
 
@@ -190,6 +239,29 @@ class Curve(Metric):
 
     List it under a protocol's `curves`. Write `calculate_score` to return named parts, as for any
     metric that pools, and `columns` to turn the parts of any set of tiles into the curve.
+
+    Parameters
+    ----------
+    **options
+        Values for the fields that the subclass declares.
+
+    Examples
+    --------
+    >>> from tilescore import Array, Curve, score
+    >>> class Signs(Curve):
+    ...     units = {"side": "", "pixels": "px"}
+    ...
+    ...     def calculate_score(self, prediction: Array, reference: Array, mask: Array) -> dict:
+    ...         return {
+    ...             "below": (mask & (prediction < reference)).sum((1, 2, 3)),
+    ...             "above": (mask & (prediction > reference)).sum((1, 2, 3)),
+    ...         }
+    ...
+    ...     def columns(self, below, above):
+    ...         return {"side": ["below", "above"], "pixels": [below, above]}
+    >>> report = score([[1, 3, 4]], [[2, 2, 2]], "terrain-metric", pixel_size=1, curves=[Signs])
+    >>> report.curves["Signs"].columns
+    {'side': ['below', 'above'], 'pixels': [1, 2]}
     """
 
     best = "min"

@@ -1,9 +1,10 @@
 """What can be refused from a tile's shapes and types alone, before any pixel is read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
+from tilescore.batches.native import has_proportions, layer_window
 from tilescore.batches.tile import Layout
 from tilescore.batches.validity import SIDES, data_range
 from tilescore.errors import (
@@ -20,8 +21,10 @@ from tilescore.schemas.protocol import Protocol
 _COLOURS = 'If colours are the classes, list them as `labels` in its encoding: {"#ff0000": 1, …}.'
 
 
-def check_shapes(protocol: Protocol, tile_id: str, layers: Mapping[str, Layout]) -> None:
-    """Every layer has the reference's size, and the bands and type that its role calls for."""
+def check_shapes(
+    protocol: Protocol, tile_id: str, layers: Mapping[str, Layout], native: Collection[str] = ()
+) -> None:
+    """Layers have the bands that their roles call for and, unless `native`, the same size."""
     bands, rows, columns = layers["reference"].shape
     if 0 in (bands, rows, columns):
         raise NotARaster(f"The reference of tile {tile_id} has no pixels.")
@@ -39,7 +42,7 @@ def check_shapes(protocol: Protocol, tile_id: str, layers: Mapping[str, Layout])
             "blue, or grey. Use the `image` protocol, which scores every band."
         )
     for name, layer in layers.items():
-        if layer.shape[1:] != (rows, columns):
+        if layer.shape[1:] != (rows, columns) and name not in native:
             raise ShapeMismatch(
                 f"The {name} of tile {tile_id} is {_size(layer)}, but its reference is "
                 f"{_size(layers['reference'])}. Give it at the reference's size."
@@ -60,6 +63,23 @@ def check_shapes(protocol: Protocol, tile_id: str, layers: Mapping[str, Layout])
             f"Tile {tile_id} is {rows}×{columns}, which the protocol's crop does not fit"
             + (f": it is made for {made_for[0]}×{made_for[1]}" if made_for else "")
             + ". Give tiles at their full size, or change `crop` or `crop_border`."
+        )
+    for name in layers.keys() & native:
+        _check_native(protocol, f"The {name} of tile {tile_id}", layers[name], layers["reference"])
+
+
+def _check_native(protocol: Protocol, subject: str, layer: Layout, reference: Layout) -> None:
+    size, (rows, columns) = layer.shape[1:], reference.shape[1:]
+    kept = rows - rows % protocol.modcrop, columns - columns % protocol.modcrop
+    if size != (rows, columns) and (0 in size or not has_proportions(size, kept)):
+        raise ShapeMismatch(
+            f"{subject} is {_size(layer)}, which has not the proportions of its reference's "
+            f"{_size(reference)}. Give it the same ground, with coarser or finer pixels."
+        )
+    if layer_window(protocol, size, (rows, columns)) is None:
+        raise ShapeMismatch(
+            f"{subject} is {_size(layer)} and its reference is {_size(reference)}, so the "
+            "protocol's crop runs through its pixels. Crop by a multiple of their size."
         )
 
 
@@ -104,8 +124,8 @@ def check_needs(
     needs_size = protocol.kind == "elevation"
     needs_range = bool(protocol.luma) and reference.shape[0] == 3
     for scorer in scorers:
-        needs_size |= scorer.metric.needs_pixel_size or bool(scorer.inputs.slope)
-        needs_range |= scorer.metric.needs_data_range
+        needs_size |= scorer.inputs.needs_pixel_size
+        needs_range |= scorer.inputs.needs_data_range
         # Without a prediction this is a benchmark's tile, and a run may still bring the rest.
         inputs = scorer.inputs
         required = inputs.required if "prediction" in layers else inputs.of_benchmark

@@ -1,31 +1,21 @@
 """Binds the parameters of a metric's stages to layers."""
 
-import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from tilescore.backends.arrays import Array
-from tilescore.batches.batch import Bands, Batch, Layer, shared, true_values
+from tilescore.batches.batch import Bands, Batch, shared, true_values
 from tilescore.batches.strata import slope_codes
-from tilescore.batches.validity import SIDES, stacked_mask
-from tilescore.errors import InvalidMetric, InvalidProtocol, suggestion
+from tilescore.batches.validity import SIDES, data_range, stacked_mask
+from tilescore.errors import ClassMismatch, InvalidProtocol, Undefined, suggestion
 from tilescore.metrics.base import Metric
+from tilescore.metrics.parameters import Parameter, check_stages, parameters_of
 
 CORE = (*SIDES, "mask")
 """The inputs that come from the batch itself, in the order of `true_values`."""
 
-Form = Literal["array", "mapping", "layer", "batch"]
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """One input of a stage."""
-
-    name: str
-    form: Form
-    optional: bool
+ONLY_LABELS = "the prediction has labels, and no probability for each class"
 
 
 class Inputs:
@@ -35,16 +25,21 @@ class Inputs:
         self, metric: Metric, rebound: Mapping[str, str], slope: tuple[float, float] | None = None
     ) -> None:
         self.slope, self._is_pixelwise = slope, metric.pixelwise
+        self._metric = metric
         self._stages = {
-            name: (getattr(metric, name), _parameters(getattr(metric, name)))
-            for name in ("pointwise", "calculate_score")
-            if hasattr(metric, name)
+            stage: parameters_of(getattr(metric, stage))
+            for stage in ("pointwise", "calculate_score")
+            if hasattr(metric, stage)
         }
-        _check(type(metric).__name__, {name: own for name, (_, own) in self._stages.items()})
-        parameters = [p for _, own in self._stages.values() for p in own]
+        check_stages(type(metric).__name__, self._stages)
+        parameters = [p for of_stage in self._stages.values() for p in of_stage]
         self.takes_batch = any(p.form == "batch" for p in parameters)
-        self.joins_bands = any(p.form == "mapping" for p in parameters)
-        others = [p for p in parameters if p.name not in CORE and p.form != "batch"]
+        self.takes_probabilities = any(p.form == "probabilities" for p in parameters)
+        self.joins_bands = any(p.is_mapping for p in parameters)
+        settings = {p.name for p in parameters if p.form == "setting" and not p.is_optional}
+        self.needs_pixel_size = metric.needs_pixel_size or "pixel_size" in settings or bool(slope)
+        self.needs_data_range = metric.needs_data_range or "data_range" in settings
+        others = [p for p in parameters if p.name not in CORE and p.is_layer]
         names = [*CORE, *(p.name for p in others)]
         if unknown := rebound.keys() - set(names):
             raise InvalidProtocol(
@@ -53,17 +48,22 @@ class Inputs:
             )
         self.layers = {name: rebound.get(name, name) for name in names}
         """The layer behind each input."""
-        self.required = {self.layers[p.name] for p in others if not p.optional}
+        self.required = {self.layers[p.name] for p in others if not p.is_optional}
         self.required |= {self.layers[name] for name in CORE} - set(CORE)
         """The layers, beside prediction and reference, that every tile must have."""
         self.of_benchmark = {self.layers["reference"], self.layers["mask"]} - set(CORE)
         """Those that decide what is right, and so cannot come from a model."""
+        self.native = {self.layers[p.name] for p in parameters if p.form == "native"}
+        """The layers that it reads at their native size."""
+        self.on_grid = {self.layers[p.name] for p in others if p.form != "native"}
+        self.on_grid |= {self.layers[name] for name in CORE}
+        """Those that it reads at the reference's size."""
         self._masked_by = tuple({self.layers[p.name] for p in others if p.form != "layer"})
         self._core = tuple(self.layers[name] for name in CORE)
 
     def sees_holes(self, stage: str) -> bool:
         """Whether `stage` is told which pixels are invalid."""
-        return any(p.name == "mask" or p.form == "batch" for p in self._stages[stage][1])
+        return any(p.name == "mask" or p.form == "batch" for p in self._stages[stage])
 
     def view(self, batch: Batch) -> Batch:
         """The batch as this metric sees it: with its own layers, and only the pixels it counts."""
@@ -84,82 +84,51 @@ class Inputs:
 
     def call(self, stage: str, views: Bands) -> Any:
         """Run one stage."""
-        method, parameters = self._stages[stage]
-        view = next(iter(views.values()))
+        finest = views.get("") or max(views.values(), key=lambda view: view.reference.size)
         arguments: dict[str, object] = {}
-        for parameter in parameters:
-            name = parameter.name
-            if parameter.form == "batch":
-                arguments[name] = view
-            elif name not in CORE and self.layers[name] not in view.tiles[0].layers:
+        for parameter in self._stages[stage]:
+            if parameter.is_optional and not self._is_given(parameter, finest):
                 continue
-            elif parameter.form == "layer":
-                arguments[name] = view.layer(self.layers[name])
-            elif parameter.form == "array":
-                arguments[name] = self._array(view, name)
-            elif "" in views:
-                whole = self._array(view, name)
-                bands = range(whole.shape[1])
-                arguments[name] = {str(band + 1): whole[:, band : band + 1] for band in bands}
+            if not parameter.is_mapping:
+                value = self._argument(parameter, finest)
+            elif "" not in views:
+                value = {band: self._argument(parameter, view) for band, view in views.items()}
+            elif parameter.form == "setting":
+                bands = [str(band + 1) for band in range(finest.shape[1])]
+                value = dict.fromkeys(bands, self._argument(parameter, finest))
             else:
-                arguments[name] = {band: self._array(own, name) for band, own in views.items()}
-        return method(**arguments)
+                whole = self._argument(parameter, finest)
+                value = {str(n + 1): whole[:, n : n + 1] for n in range(whole.shape[1])}
+            arguments[parameter.name] = value
+        return getattr(self._metric, stage)(**arguments)
 
-    def _array(self, view: Batch, name: str) -> Array:
-        """A copy, so that a metric that works in place cannot change another's score."""
+    def _is_given(self, parameter: Parameter, view: Batch) -> bool:
+        name, tile = parameter.name, view.tiles[0]
+        if parameter.form == "probabilities":
+            return len(tile.layers["prediction"]) > 1
+        if parameter.form != "setting":
+            return parameter.form == "batch" or name in CORE or self.layers[name] in tile.layers
+        if name == "pixel_size":
+            return bool(view.protocol.pixel_size or tile.pixel_size)
+        return bool(data_range(view.protocol, tile.layers["reference"].dtype))
+
+    def _argument(self, parameter: Parameter, view: Batch) -> Any:
+        """Arrays are copies, so that a metric that works in place cannot change another's score."""
+        name = parameter.name
+        match parameter.form:
+            case "batch":
+                return view
+            case "setting":
+                return getattr(view, name)
+            case "probabilities":
+                return _probabilities(view).copy()
+            case "layer":
+                return view.layer(self.layers[name])
+            case "native":
+                return view.xp.nan_to_num(view.layer(self.layers[name]).values.astype(float))
         if name in CORE:
             return true_values(view)[CORE.index(name)].copy()
         return _filled(view, self.layers[name]).copy()
-
-
-def _parameters(method: Callable[..., object]) -> list[Parameter]:
-    try:
-        hints = get_type_hints(method)
-    except NameError as error:
-        raise InvalidMetric(
-            f"The annotations of {method.__qualname__} cannot be read: {error}. "
-            "Import what they name at the top of its module."
-        ) from None
-    parameters = []
-    for name, parameter in inspect.signature(method).parameters.items():
-        variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        if name not in hints or variadic:
-            raise InvalidMetric(
-                f"The input `{name}` of {method.__qualname__} is not an annotated parameter. "
-                f"Write it as `{name}: tilescore.Array`."
-            )
-        optional = parameter.default is not parameter.empty
-        parameters.append(Parameter(name, _form(hints[name]), optional))
-    return parameters
-
-
-def _form(hint: Any) -> Form:
-    for option in get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]:
-        origin = get_origin(option) or option
-        if origin in (Batch, Layer):
-            return "batch" if origin is Batch else "layer"
-        if isinstance(origin, type) and issubclass(origin, Mapping):
-            return "mapping"
-    return "array"
-
-
-def _check(metric: str, stages: Mapping[str, list[Parameter]]) -> None:
-    for parameter in stages.get("pointwise", []):
-        if parameter.name == "mask":
-            raise InvalidMetric(
-                f"{metric}.pointwise takes `mask`, but maps are masked for it. "
-                "Remove the parameter, or use it in `calculate_score`."
-            )
-        if parameter.form == "mapping":
-            raise InvalidMetric(
-                f"{metric}.pointwise takes a mapping, but bands of different sizes have no one "
-                "map. Write `calculate_score` instead."
-            )
-    forms = {parameter.form for parameter in stages.get("calculate_score", [])}
-    if "mapping" in forms and len(forms) > 1:
-        raise InvalidMetric(
-            f"{metric}.calculate_score takes some inputs as mappings of bands. Annotate all so."
-        )
 
 
 @shared
@@ -194,3 +163,21 @@ def _filled(batch: Batch, name: str) -> Array:
     scored = mask if mask.shape == values.shape else mask.any(1, keepdims=True)
     filled: Array = batch.xp.where(scored, values.astype(float), 0)
     return filled
+
+
+@shared
+def _probabilities(batch: Batch) -> Array:
+    """Each class's share of a pixel's sum. Pixels that are not scored have even odds."""
+    xp, values = batch.xp, batch.layer("prediction").values
+    if (classes := values.shape[1]) == 1:
+        raise Undefined(ONLY_LABELS)
+    values = xp.where(true_values(batch)[2], values.astype(float), 0)
+    if (is_negative := (values < 0).any((1, 2, 3))).any():
+        raise ClassMismatch(
+            f"The prediction of tile {batch.tiles[int(is_negative.argmax())].id} has negative "
+            "probabilities. If they are logits, set `quantity: logits` in its encoding."
+        )
+    # Dividing by the sum stops a model from giving every class a probability of 1.
+    total = values.sum(axis=1, keepdims=True)
+    shares: Array = xp.where(total > 0, values / total, 1 / classes)
+    return shares

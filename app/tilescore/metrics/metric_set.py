@@ -1,6 +1,10 @@
 """A protocol's metrics and curves, built and checked."""
 
+from collections.abc import Collection
+
+from tilescore.errors import InvalidProtocol
 from tilescore.metrics import total
+from tilescore.metrics.inputs import CORE
 from tilescore.metrics.scorer import Scorer
 from tilescore.schemas.protocol import Protocol
 
@@ -26,3 +30,22 @@ class MetricSet:
             | {stratum.layer for stratum in protocol.strata.values() if stratum.layer}
         )
         """Every layer that scoring may read."""
+        self.native = native_layers(protocol, self.measured.values())
+        """Those that keep their size."""
+
+
+def native_layers(protocol: Protocol, scorers: Collection[Scorer]) -> frozenset[str]:
+    """The layers that are read at their native size. Refuses any that is needed on the grid too."""
+    native = frozenset(layer for scorer in scorers for layer in scorer.inputs.native)
+    on_grid = {layer for scorer in scorers for layer in scorer.inputs.on_grid} | set(CORE)
+    if both := native & (on_grid | {stratum.layer for stratum in protocol.strata.values()}):
+        raise InvalidProtocol(
+            f"The layer {min(both)} is read both at its native size and at the reference's. "
+            "Give a copy under another name, and point one metric's `inputs` at it."
+        )
+    if native and protocol.coregister:
+        raise InvalidProtocol(
+            f"The layer {min(native)} is read at its native size, so `coregister` cannot move it. "
+            "Remove one of the two."
+        )
+    return native

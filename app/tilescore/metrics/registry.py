@@ -44,8 +44,8 @@ def find(name: str) -> type[Metric]:
     if len(plugins) + (name in BUILT_IN) > 1:
         homes = " and ".join(plugin.value for plugin in plugins)
         raise InvalidMetric(f"More than one metric is installed as {name}. Rename {homes}.")
-    if found := BUILT_IN.get(name) or _local.get(name):
-        return found
+    if metric := BUILT_IN.get(name) or _local.get(name):
+        return metric
     if plugins:
         return _load(plugins[0])
     raise UnknownMetric(f"There is no metric called {name}. {suggestion(name, names())}")
@@ -70,10 +70,10 @@ def catalogue() -> list[MetricInfo]:
 
 @cache
 def _plugins() -> dict[str, list[EntryPoint]]:
-    found: dict[str, list[EntryPoint]] = {}
+    by_name: dict[str, list[EntryPoint]] = {}
     for plugin in entry_points(group=ENTRY_POINT_GROUP):
-        found.setdefault(plugin.name, []).append(plugin)
-    return found
+        by_name.setdefault(plugin.name, []).append(plugin)
+    return by_name
 
 
 def _load(plugin: EntryPoint) -> type[Metric]:

@@ -11,6 +11,7 @@ import numpy as np
 from tilescore.errors import InvalidProtocol, UnknownMetric, listed, suggestion
 from tilescore.metrics import registry
 from tilescore.metrics.base import Metric
+from tilescore.metrics.metric_set import native_layers
 from tilescore.metrics.scorer import Scorer
 from tilescore.metrics.total import TOTAL
 from tilescore.schemas.encoding import Encoding
@@ -74,7 +75,9 @@ def _resolve(text: str, imports: bool) -> Protocol:
         _import_paths(spec, allowed=imports)
         if spec.reduction == "none" and not imports:
             raise InvalidProtocol("Only Python gets maps from `reduction: none`. Use mean or sum.")
-    specs, curves = _completed(protocol, are_curves=False), _completed(protocol, are_curves=True)
+    scorers = _scorers(protocol, are_curves=False), _scorers(protocol, are_curves=True)
+    native_layers(protocol, scorers[0] + scorers[1])
+    specs, curves = ([scorer.spec for scorer in group] for group in scorers)
     names = [str(spec.name) for spec in specs] + [TOTAL] * any(spec.weight for spec in specs)
     if repeated := [
         name for name, uses in Counter(names + [str(c.name) for c in curves]).items() if uses > 1
@@ -93,8 +96,8 @@ def _resolve(text: str, imports: bool) -> Protocol:
     return protocol.model_copy(update={"metrics": specs, "curves": curves, "rank_by": rank_by})
 
 
-def _completed(protocol: Protocol, *, are_curves: bool) -> list[MetricSpec]:
-    """The protocol's metrics or curves, with every default written out."""
+def _scorers(protocol: Protocol, *, are_curves: bool) -> list[Scorer]:
+    """The protocol's metrics or curves, each checked to be in the right list."""
     scorers = [
         Scorer(spec, protocol) for spec in (protocol.curves if are_curves else protocol.metrics)
     ]
@@ -102,7 +105,7 @@ def _completed(protocol: Protocol, *, are_curves: bool) -> list[MetricSpec]:
         if scorer.is_curve != are_curves:
             what = "curve" if scorer.is_curve else "metric"
             raise InvalidProtocol(f"{scorer.info.name} is a {what}. List it under `{what}s`.")
-    return [scorer.spec for scorer in scorers]
+    return scorers
 
 
 def _plain(value: object) -> object:
@@ -118,7 +121,7 @@ def _plain(value: object) -> object:
         params = value.model_dump(mode="json")
         private = {} if "base" in params else value.__pydantic_private__ or {}
         rebuilt = type(value).model_validate(params).__pydantic_private__ or {}
-        if any(not np.array_equal(own, rebuilt.get(name, np.nan)) for name, own in private.items()):
+        if not all(np.array_equal(private[name], rebuilt.get(name, np.nan)) for name in private):
             raise TypeError(
                 f"{type(value).__name__} holds state that is not an option, and would lose it. "
                 "Declare it as a field, as in `tolerance: float = 1.0`"

@@ -1,6 +1,6 @@
 """A metric as a protocol uses it, with the settings that cannot work refused."""
 
-from tilescore.errors import InvalidMetric, InvalidProtocol
+from tilescore.errors import InvalidProtocol
 from tilescore.metrics import registry
 from tilescore.metrics.base import Curve
 from tilescore.metrics.builtin.classes import ClassMean
@@ -40,13 +40,16 @@ class Scorer(Stages):
             )
         if spec.slope and protocol.kind not in ("elevation", "depth"):
             raise InvalidProtocol(f"There are no slopes in {protocol.kind} data. Remove `slope`.")
-        if spec.weight and self._finalize and not metric.aggregations:
+        if spec.weight and metric.has_pooling_rule() and not metric.aggregations:
             raise InvalidProtocol(
                 f"{name} has a rule of its own for a run, so it is only reported. Remove its "
                 "`weight`, or have it list its `aggregations` if its tiles' scores can be added up."
             )
-        if not (self._finalize or metric.averages_its_map()) and metric.reductions:
-            raise InvalidMetric(f"{name} lists `reductions`, but has no `finalize` to use them.")
+        if self.inputs.takes_probabilities and protocol.labels != "classes":
+            raise InvalidProtocol(
+                f"{name} reads the probabilities of classes, so it needs a class map. "
+                "Use a protocol of `kind: mask` with `labels: classes`."
+            )
         self.by_class = metric if isinstance(metric, ClassMean) else None
         self.is_curve = isinstance(metric, Curve)
         self.has_state = self.info.aggregate == "micro" or self.by_class is not None

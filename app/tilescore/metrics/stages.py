@@ -13,7 +13,7 @@ from tilescore.batches.batch import Bands, Batch, true_values
 from tilescore.batches.strata import Groups
 from tilescore.errors import Undefined
 from tilescore.metrics.base import Metric, Parts, mask_for, masked_sum
-from tilescore.metrics.inputs import Inputs
+from tilescore.metrics.inputs import ONLY_LABELS, Inputs
 from tilescore.metrics.parts import BANDS, by_tile, for_finalize
 
 EMPTY = "the reference has no valid pixel"
@@ -52,7 +52,8 @@ class Stages:
             hasattr(metric, "calculate_groups") or not self._scores
         )
         """Whether `measure_groups` works, which is quicker than measuring each on its own."""
-        self.reductions, self._recorded = metric.reductions, metric.recorded
+        self.reductions, self._recorded = metric.reduction_of_each_part(), metric.recorded
+        self.all_or_none = ONLY_LABELS if self.inputs.takes_probabilities else metric.all_or_none
 
     def pixel_map(self, batch: Batch) -> Array:
         """The metric's map, with NaN at the pixels that do not count."""
@@ -95,8 +96,8 @@ class Stages:
         each = [self._start({"": batch}, results) for batch in bands.values()]
         names = list(bands)
         return lambda: [
-            _of_bands(dict(zip(names, own, strict=True)))
-            for own in zip(*(finish() for finish in each), strict=True)
+            _of_bands(dict(zip(names, of_tile, strict=True)))
+            for of_tile in zip(*(finish() for finish in each), strict=True)
         ]
 
     def _start(self, bands: Bands, results: list[Parts]) -> Callable[[], list[Parts | Undefined]]:
@@ -140,13 +141,18 @@ class Stages:
             return result if isinstance(result, Measured) else {"score": result}
         if not self._finalize and "score" not in result:
             raise TypeError("it returns named parts, so it needs a `finalize` to combine them")
-        if self.reductions and (unknown := self.reductions.keys() - result.keys()):
+        listed = () if isinstance(self.metric.reductions, str) else self.reductions
+        if listed and (unknown := set(listed) - result.keys()):
             raise TypeError(f"`reductions` lists {min(unknown)}, which is not one of its parts")
         return result
 
     def may_blame_prediction(self, reason: str) -> bool:
         """Whether a prediction without gaps can have caused this null."""
-        plugged_in = not self.inputs.takes_batch and reason not in (NO_MASK, self._empty)
+        plugged_in = not self.inputs.takes_batch and reason not in (
+            NO_MASK,
+            ONLY_LABELS,
+            self._empty,
+        )
         return plugged_in or reason == NOT_FINITE
 
     def take_details(self, parts: Parts) -> dict[str, Any]:
@@ -154,7 +160,7 @@ class Stages:
         if not self._recorded:
             return {}
         if BANDS in parts:
-            return {band: self.take_details(own) for band, own in parts[BANDS].items()}
+            return {band: self.take_details(parts[BANDS][band]) for band in parts[BANDS]}
         # A wrapper marks its own with @, so that they never replace a part of its base.
         recorded = (name for name in self._recorded if name in parts)
         return {name.lstrip("@"): np.asarray(parts.pop(name)).tolist() for name in recorded}

@@ -177,7 +177,7 @@ def _faults(metrics: MetricSet, table: ResultsTable) -> Iterator[str]:
         where = _tiles([tile.id for tile in evading])
         yield f"The prediction leaves nothing for {listed(names)} to score in {where}."
     for name, scorer in metrics.scorers.items():
-        if reason := scorer.metric.all_or_none:
+        if reason := scorer.all_or_none:
             rows = table[Key(name)]
             shed = [table.tiles[row].id for row, why in rows.reasons.items() if why == reason]
             if shed and not np.isnan(rows.scores).all():

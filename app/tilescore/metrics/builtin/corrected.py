@@ -88,7 +88,7 @@ class Corrected(Wrapper):
 
     @property
     def reductions(self) -> Mapping[str, Combination]:  # type: ignore[override]
-        return self._stages.metric.reductions
+        return self._stages.reductions
 
     def calculate_score(self, batch: Batch) -> Measured:
         if min(batch.shape[2:]) <= 2 * self.border:

@@ -9,6 +9,7 @@ from tilescore.batches.batch import Batch
 from tilescore.errors import InvalidProtocol, ShapeMismatch, Undefined
 from tilescore.metrics import registry
 from tilescore.metrics.base import Metric, Parts, masked_sum
+from tilescore.metrics.inputs import CORE
 from tilescore.metrics.stages import Stages
 from tilescore.schemas.protocol import Protocol
 from tilescore.schemas.spec import MetricChoice, Reduction
@@ -38,11 +39,8 @@ class Wrapper(Metric):
 
     def model_post_init(self, context: Any, /) -> None:
         self._stages = Stages(registry.build(self.base))
-        if (inputs := self._stages.inputs).layers.keys() > {
-            "prediction",
-            "reference",
-            "mask",
-        } or inputs.joins_bands:
+        inputs = self._stages.inputs
+        if inputs.layers.keys() > set(CORE) or inputs.joins_bands or inputs.takes_probabilities:
             raise InvalidProtocol(
                 f"{self.base.metric} reads other layers, or all bands at once, so it cannot be "
                 "wrapped. Wrap a metric of the prediction and the reference."
@@ -50,11 +48,11 @@ class Wrapper(Metric):
 
     @property
     def needs_pixel_size(self) -> bool:  # type: ignore[override]
-        return self._stages.metric.needs_pixel_size
+        return self._stages.inputs.needs_pixel_size
 
     @property
     def needs_data_range(self) -> bool:  # type: ignore[override]
-        return self._stages.metric.needs_data_range
+        return self._stages.inputs.needs_data_range
 
     @property
     def cpu_only(self) -> bool:  # type: ignore[override]

@@ -21,7 +21,7 @@ _FOLDS: dict[str, tuple[np.ufunc, float]] = {
 
 def is_smooth(scorer: Scorer) -> bool:
     """Whether the metric is a function of sums, unlike a median or a maximum."""
-    ways = set(scorer.metric.reductions.values())
+    ways = set(scorer.reductions.values())
     return scorer.by_class is not None or ways <= {"sum", "mean"}
 
 

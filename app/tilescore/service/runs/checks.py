@@ -57,6 +57,8 @@ def check_hidden(
     protocol, reference = disclosure.settings(run), disclosure.reference(shape)
     layers = {"reference": reference}
     for layer, header in uploaded.items():
+        if layer in queries.suite_of(run).native:
+            continue
         # Two grids may settle any difference in size.
         size = shape[1:] if header.grid and protocol.resample else header.shape[1:]
         layers[layer] = header.model_copy(update={"grid": None, "shape": (header.shape[0], *size)})
