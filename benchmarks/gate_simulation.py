@@ -1,4 +1,4 @@
-"""How often a regression rule passes a model at its margin, and a clearly better one.
+"""How often a gate passes a model at its margin, and how often an interval holds the truth.
 
 python -m benchmarks.gate_simulation [TRIALS]
 """
@@ -8,13 +8,17 @@ from collections import Counter
 from itertools import product
 
 import numpy as np
-from scipy import stats
+from scipy import ndimage, stats
 
+from tilescore.backends.sketches import sketch
+from tilescore.datasets.blocks import with_blocks
 from tilescore.datasets.metadata import TileMetadata
 from tilescore.evaluation.suite import suite_for
 from tilescore.metrics.resolving import resolve
-from tilescore.results.states import Part
-from tilescore.results.statistics import Frame, ScoredRun, gate
+from tilescore.rasters.grid import Grid
+from tilescore.rasters.raster import Header
+from tilescore.results.states import Part, state_of
+from tilescore.results.statistics import Frame, ScoredRun, estimate, gate, interval
 from tilescore.results.table import Key, Rows
 from tilescore.schemas.verdicts import Policy
 
@@ -73,15 +77,12 @@ def simulate(case, sizes, scenes, trials, better=0):
     """The share of each verdict of the real gate, and of passes by a t bound on scene means."""
     rng = np.random.default_rng([scenes, list(CASES).index(case), list(SIZES).index(sizes)])
     differ, runs_of, margin = CASES[case]
-    metrics = [{"metric": "rmse", "aggregate": runs_of.__name__}]
-    suite = suite_for(resolve("terrain-metric", {"metrics": metrics}))
+    suite = _suite("rmse", runs_of.__name__)
     policy = Policy(baseline="b", rules=[{"metric": "rmse", "max_regression": margin}])
     tally, t = Counter(), stats.t.ppf(0.95, scenes - 1)
     for trial in range(trials):
         if trial % TRIALS_A_LAYOUT == 0:
-            scene_of = np.arange(scenes).repeat(SIZES[sizes](rng, scenes))
-            tiles = {f"{k:06}": TileMetadata(scene=f"s{own}") for k, own in enumerate(scene_of)}
-            frame = Frame(suite, tiles)
+            scene_of, frame = _layout(suite, SIZES[sizes](rng, scenes))
         after, before, excess = runs_of(rng, scene_of, differ(rng, scene_of) - better)
         verdict = gate(frame, policy, _run("a", after), {"b": _run("b", before)})
         means = np.bincount(scene_of, excess) / np.bincount(scene_of)
@@ -90,22 +91,150 @@ def simulate(case, sizes, scenes, trials, better=0):
     return {name: tally[name] / trials for name in ("pass", "fail", "t")}
 
 
+SCORES = {
+    "normal": ("rmse", stats.norm(10, 1)),
+    "lognormal, σ = 0.5": ("rmse", stats.lognorm(0.5)),
+    "lognormal, σ = 1": ("rmse", stats.lognorm(1)),
+    "percentages near 100": ("delta_1", stats.beta(9, 1, scale=100)),
+}
+"""A metric, and the distribution of the scenes' scores."""
+
+
+def coverage(scores, sizes, scenes, trials):
+    """The share of 95% intervals that hold the true mean, the same for plain t, and of none."""
+    rng = np.random.default_rng([scenes, list(SCORES).index(scores), list(SIZES).index(sizes)])
+    metric, distribution = SCORES[scores]
+    suite, truth, tally = _suite(metric, "macro"), distribution.mean(), Counter()
+    t = stats.t.ppf(0.975, scenes - 1)
+    for trial, means in enumerate(distribution.rvs((trials, scenes), random_state=rng)):
+        if trial % TRIALS_A_LAYOUT == 0:
+            scene_of, frame = _layout(suite, SIZES[sizes](rng, scenes))
+        tally[_covers(frame, metric, Rows(means[scene_of]), truth)] += 1
+        tally["t"] += abs(means.mean() - truth) <= t * means.std(ddof=1) / np.sqrt(scenes)
+    covers = tally[True] / (trials - tally[None])
+    return {"covers": covers, "t": tally["t"] / trials, "none": tally[None] / trials}
+
+
+QUANTILES = {
+    "nmad": lambda errors: 1.4826 * np.median(abs(errors - np.median(errors))),
+    "le90": lambda errors: np.quantile(abs(errors), 0.9),
+}
+
+
+def scene_errors(rng, scenes, pixels):
+    """Normal errors, whose bias and spread differ from scene to scene."""
+    bias, spread = rng.normal(1, 0.5, (scenes, 1)), rng.lognormal(0, 0.3, (scenes, 1))
+    return (bias + spread * rng.standard_normal((scenes, pixels))).astype(np.float32)
+
+
+def quantile_coverage(metric, scenes, trials):
+    """The share of a pooled quantile's intervals that hold that of a million scenes."""
+    rng = np.random.default_rng([scenes, list(QUANTILES).index(metric)])
+    truth = QUANTILES[metric](scene_errors(rng, 1_000_000, 1))
+    _, frame = _layout(_suite(metric, "micro"), np.ones(scenes, int))
+    hits = 0
+    for _ in range(trials):
+        errors = scene_errors(rng, scenes, 400)
+        scores = np.array([QUANTILES[metric](tile) for tile in errors], float)
+        parts = [
+            {
+                "exact": np.array([score]),
+                **dict(zip(("means", "counts"), sketch(tile), strict=True)),
+            }
+            for score, tile in zip(scores, errors, strict=True)
+        ]
+        rows = Rows(scores, {}, {"": state_of(dict(enumerate(parts)))})
+        hits += _covers(frame, metric, rows, truth)
+    return hits / trials
+
+
+MOSAICS = 6, 16, 40
+"""Tiles along the side of a square mosaic."""
+
+CORRELATIONS = {0: "0", 0.5: "0.26", 1: "0.78", 2: "0.94"}
+"""Between neighbouring tiles, when white noise is smoothed by a Gaussian of so many tiles."""
+
+
+def mosaic_coverage(side, width, trials):
+    """The share of intervals that hold the true mean of a mosaic, with each kind of unit."""
+    rng, suite = np.random.default_rng([side, int(10 * width)]), _suite("rmse", "macro")
+    references = {
+        f"{row:03}_{column:03}": Header(
+            shape=(1, 8, 8),
+            dtype="float32",
+            format="GTiff",
+            grid=Grid(transform=(1, 0, 8 * column, 0, -1, -8 * row)),
+        )
+        for row, column in product(range(side), repeat=2)
+    }
+    tiles = dict.fromkeys(references, TileMetadata())
+    frames = {"tiles": Frame(suite, tiles), "blocks": Frame(suite, with_blocks(tiles, references))}
+    tally = Counter()
+    for _ in range(trials):
+        field = ndimage.gaussian_filter(rng.standard_normal((side + 16, side + 16)), width)
+        rows = Rows(10 + field[8:-8, 8:-8].ravel())
+        tally.update(name for name, frame in frames.items() if _covers(frame, "rmse", rows, 10))
+    return {name: tally[name] / trials for name in frames}
+
+
+def _covers(frame, metric, rows, truth):
+    ends = interval(estimate(frame, {Key(metric): rows}, metric))
+    return ends and bool(ends.low <= truth <= ends.high)
+
+
+def _suite(metric, aggregate):
+    metrics = [{"metric": metric, "aggregate": aggregate}]
+    return suite_for(resolve("terrain-metric", {"metrics": metrics}))
+
+
+def _layout(suite, sizes):
+    """Each tile's scene, and the frame of scenes with that many tiles."""
+    scene_of = np.arange(len(sizes)).repeat(sizes)
+    tiles = {f"{k:06}": TileMetadata(scene=f"s{scene}") for k, scene in enumerate(scene_of)}
+    return scene_of, Frame(suite, tiles)
+
+
 def _run(name, rows):
     table = {Key("rmse"): rows}
     return ScoredRun(id=name, benchmark="b@1", metric_versions={}, unranked=None, table=table)
 
 
-def main(trials=4000):
+def print_gates(trials):
     print("| differences | scene sizes | at the margin: passes | fails | plain t passes ", end="")
     print(f"| clearly better: passes |\n{'|---' * 6}|")
     for case, sizes in product(CASES, SIZES):
         level = [simulate(case, sizes, scenes, trials) for scenes in SCENES]
         power = [simulate(case, sizes, scenes, trials // 4, CLEARLY_BETTER) for scenes in SCENES]
         cells = [
-            " / ".join(f"{100 * own[name]:.1f}" for own in shares)
+            _percentages(share[name] for share in shares)
             for shares, name in ((level, "pass"), (level, "fail"), (level, "t"), (power, "pass"))
         ]
         print(f"| {case} | {sizes} | {' | '.join(cells)} |", flush=True)
+
+
+def print_coverage(trials):
+    print("\n| scores | scene sizes | covers | plain t covers | no interval |\n" + "|---" * 5 + "|")
+    for scores, sizes in product(SCORES, ("equal", "unequal")):
+        shares = [coverage(scores, sizes, scenes, trials) for scenes in SCENES]
+        cells = [_percentages(share[name] for share in shares) for name in ("covers", "t", "none")]
+        print(f"| {scores} | {sizes} | {' | '.join(cells)} |", flush=True)
+    for metric in QUANTILES:
+        covers = _percentages(quantile_coverage(metric, scenes, trials // 10) for scenes in SCENES)
+        print(f"| pooled `{metric}` | equal | {covers} | | |", flush=True)
+    print("\n| correlation of neighbours | tiles as units | blocks as units |\n" + "|---" * 3 + "|")
+    for width, correlation in CORRELATIONS.items():
+        shares = [mosaic_coverage(side, width, trials // 2) for side in MOSAICS]
+        cells = [_percentages(share[name] for share in shares) for name in ("tiles", "blocks")]
+        print(f"| {correlation} | {' | '.join(cells)} |", flush=True)
+
+
+def _percentages(shares):
+    return " / ".join(f"{100 * share:.1f}" for share in shares)
+
+
+def main(trials=4000):
+    print_gates(trials)
+    print_coverage(trials)
 
 
 if __name__ == "__main__":
