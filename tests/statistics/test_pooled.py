@@ -5,10 +5,13 @@ from typing import ClassVar
 import numpy as np
 import pytest
 
+from benchmarks.gate_simulation import QUANTILES, scene_errors
 from tests.statistics.made import frame_of, score, stored
 from tilescore import Array, Metric
-from tilescore.results.statistics import compare, estimate, interval
+from tilescore.backends.sketches import quantile
+from tilescore.results.statistics import compare, estimate, gate, interval
 from tilescore.results.table import Key
+from tilescore.schemas.verdicts import Policy
 
 TILES, SCENES = 16, 7
 
@@ -135,6 +138,37 @@ def test_estimates_agree_with_pooling_the_records(protocol, metrics, rasters, st
     assert estimate(frame, columns, name, {"scene": "s1"}).badness == pytest.approx(
         ranked_by(frame.ids[1::SCENES])
     )
+
+
+@pytest.mark.parametrize("metric", QUANTILES)
+def test_a_pooled_quantile_has_the_jackknife_of_the_exact_one(metric):
+    """The scenes are large enough for their sketches to be thinned."""
+    frame = frame_of(72, lambda k: f"s{k % 6}", metrics=[micro(metric)])
+    errors = scene_errors(np.random.default_rng(0), 6, 12 * 2500).reshape(6, 12, 50, 50)
+    tiles = errors.swapaxes(0, 1).reshape(72, 50, 50)
+    old, new = (
+        stored(frame, score(frame, scale * tiles, 0 * tiles), str(scale)) for scale in (1, 1.01)
+    )
+
+    result = estimate(frame, old.table, metric)
+
+    without = np.array([QUANTILES[metric](np.delete(errors, s, 0)) for s in range(6)])
+    influence = 6 / 5 * (without.mean() - without) * np.sqrt(5 / 6)
+    assert result.value == pytest.approx(QUANTILES[metric](errors), rel=1e-3)
+    assert np.sort(result.influence) == pytest.approx(np.sort(influence), abs=1e-3)
+    for margin, status in (("0.9%", "fail"), ("1.1%", "pass")):
+        policy = Policy(baseline="old", rules=[{"metric": metric, "max_regression": margin}])
+        assert gate(frame, policy, new, {"old": old}).status == status
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 0.9, 1])
+@pytest.mark.parametrize("outlier", [1, 10**6])
+def test_the_quantile_of_many_buckets_is_exact_even_if_a_sample_misleads(share, outlier):
+    rng = np.random.default_rng(0)
+    means, counts = rng.normal(size=600_000).astype(np.float32), rng.integers(1, 4, 600_000)
+    counts[1] = outlier
+
+    assert quantile(means, counts, share) == pytest.approx(np.quantile(means.repeat(counts), share))
 
 
 def test_noise_that_two_runs_share_cancels():

@@ -12,6 +12,8 @@ from tilescore.backends.arrays import Array
 
 _EQUAL_SHARES = 512
 _GAPS = 256
+_THINNED_SIZE = 8192
+_SORTED_WHOLE = 500_000
 _DISTANCES = (2 ** (np.arange(32 * 64) / 64) - 1) / 4
 """Of the buckets' edges from the centre, in units of half the interquartile range: 64 an octave."""
 
@@ -36,10 +38,36 @@ def sketch(values: Array) -> tuple[Array, Array]:
 
 def quantile(means: Array, counts: Array, share: float) -> float:
     """The quantile of any number of sketches together, interpolated as `numpy.quantile` does."""
-    order = means.argsort()
-    ranks = counts[order].cumsum(dtype=np.int64)
-    position = (ranks[-1] - 1) * share
-    below, above = means[
-        order[ranks.searchsorted([np.floor(position), np.ceil(position)], "right")]
-    ]
+    position = (int(counts.sum(dtype=np.int64)) - 1) * share
+    if len(means) > _SORTED_WHOLE:
+        means, counts, position = _around(means, counts, share, position)
+    below, above = _at_ranks(means, counts, np.array([np.floor(position), np.ceil(position)]))
     return float(below) + (float(above) - float(below)) * float(position % 1)
+
+
+def thinned(means: Array, counts: Array) -> tuple[Array, Array]:
+    """Many sketches as one of bounded size, by keeping the values at evenly spaced ranks."""
+    if len(means) <= _THINNED_SIZE:
+        return means, counts
+    cuts = np.arange(_THINNED_SIZE + 1) * counts.sum(dtype=np.int64) // _THINNED_SIZE
+    return _at_ranks(means, counts, (cuts[:-1] + cuts[1:]) // 2), np.diff(cuts)
+
+
+def _at_ranks(means: Array, counts: Array, ranks: Array) -> Array:
+    order = means.argsort()
+    values: Array = means[order[counts[order].cumsum(dtype=np.int64).searchsorted(ranks, "right")]]
+    return values
+
+
+def _around(
+    means: Array, counts: Array, share: float, position: float
+) -> tuple[Array, Array, float]:
+    """The buckets near a rank, as a sample finds them, and the rank among those. Else all."""
+    sample = means[::101], counts[::101]
+    low, high = (quantile(*sample, min(max(share + step, 0), 1)) for step in (-0.02, 0.02))
+    is_below = means < low
+    near = np.flatnonzero((means <= high) & ~is_below)
+    among = position - int((counts * is_below).sum(dtype=np.int64))
+    if 0 <= among <= counts[near].sum(dtype=np.int64) - 1:
+        return means[near], counts[near], among
+    return means, counts, position

@@ -8,7 +8,7 @@ import numpy as np
 from tilescore.backends.arrays import Array, namespace, to_host
 from tilescore.backends.kernel import Pass
 from tilescore.backends.selection import percentiles
-from tilescore.backends.sketches import quantile, sketch
+from tilescore.backends.sketches import quantile, sketch, thinned
 from tilescore.batches.batch import Batch, errors, shared
 from tilescore.batches.strata import Groups, Totals
 from tilescore.metrics.base import Combination, Metric, Parts
@@ -90,6 +90,10 @@ class _ErrorQuantile(Metric):
 
     def finalize(self, exact: Array, **sketches: Array) -> float:
         return float(exact[0]) if len(exact) == 1 else self.from_sketches(**sketches)
+
+    def condense(self, exact: Array, **sketches: Array) -> Parts:
+        """Many tiles' parts in a bounded size, so that an interval can pool them many times."""
+        return {"exact": exact, **dict(zip(("means", "counts"), thinned(**sketches), strict=True))}
 
 
 @shared

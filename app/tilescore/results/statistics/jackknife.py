@@ -50,15 +50,20 @@ def tile_badness(info: MetricInfo, scores: Array) -> Array:
     return badness
 
 
+def is_rough(frame: Frame, metric: str) -> bool:
+    """Whether the metric pools anything but sums, as a quantile does."""
+    return any(
+        frame.is_pooled(name) and not pooled.is_smooth(frame.suite.scorers[name])
+        for name in frame.terms(metric)
+    )
+
+
 def estimates(
     frame: Frame, metric: str, selection: Selection, runs: Sequence[Mapping[str, Rows]]
 ) -> list[Estimate]:
     """Each run's estimate, on the selected tiles that all of them have. Raises `Undefined`."""
     terms = frame.terms(metric)
-    rough = any(
-        frame.is_pooled(name) and not pooled.is_smooth(frame.suite.scorers[name]) for name in terms
-    )
-    slots = min(selection.count, MAX_ROUGH_CLUSTERS if rough else MAX_CLUSTERS)
+    slots = min(selection.count, MAX_ROUGH_CLUSTERS if is_rough(frame, metric) else MAX_CLUSTERS)
     if metric in terms:
         return _of_term(frame, metric, selection, slots, [run[metric] for run in runs])
     most = len(frame.ids)

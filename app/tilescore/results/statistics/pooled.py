@@ -9,7 +9,7 @@ import numpy as np
 from tilescore.backends.arrays import Array
 from tilescore.metrics.base import Parts
 from tilescore.metrics.scorer import Scorer
-from tilescore.results.states import State, reduction_of, tiles_of
+from tilescore.results.states import State, merge, reduction_of, tiles_of, within
 
 _FOLDS: dict[str, tuple[np.ufunc, float]] = {
     "sum": (np.add, 0),
@@ -28,7 +28,8 @@ def is_smooth(scorer: Scorer) -> bool:
 def replicates(scorer: Scorer, bands: list[State], clusters: Array, count: int) -> Array:
     """The value without each of `count` clusters, given every tile's. Raises `Undefined`."""
     scores = np.full((len(bands), count), np.nan)
-    without = _class_counts if scorer.by_class else _parts
+    without = _condensed if hasattr(scorer.metric, "condense") else _parts
+    without = _class_counts if scorer.by_class else without
     for row, state in zip(scores, bands, strict=True):
         tiles = tiles_of(state)
         others = len(tiles) - np.bincount(clusters[tiles], minlength=count)
@@ -53,6 +54,18 @@ def _parts(scorer: Scorer, state: State, clusters: Array, others: Array) -> Iter
         columns.append(rest.tolist() if rest.ndim == 1 else rest)
     for row in zip(*columns, strict=True):
         yield dict(zip(state, row, strict=True))
+
+
+def _condensed(scorer: Scorer, state: State, clusters: Array, others: Array) -> Iterator[Parts]:
+    """For sketches, which are too large to sort again for each cluster that is left out."""
+    condense = scorer.metric.condense  # type: ignore[attr-defined]
+    pieces = {
+        cluster: condense(**merge(within(state, clusters == cluster), scorer.reductions))
+        for cluster in np.unique(clusters[tiles_of(state)]).tolist()
+    }
+    for left_out in np.flatnonzero(others):
+        rest = [parts for cluster, parts in pieces.items() if cluster != left_out]
+        yield {name: np.concatenate([parts[name] for parts in rest]) for name in state}
 
 
 def _dropping(values: Array, clusters: Array, left_out: Array) -> Iterator[Array]:

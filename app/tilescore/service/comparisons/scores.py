@@ -11,6 +11,7 @@ from tilescore.metrics.version import differing, split_versions, versions_of
 from tilescore.problems import NotFound
 from tilescore.results import statistics
 from tilescore.results.statistics import Estimate, Frame, ScoredRun
+from tilescore.results.statistics.jackknife import is_rough
 from tilescore.results.table import Key, ResultsTable
 from tilescore.schemas.report import MetricSummary, Summary
 from tilescore.service.benchmarks import queries as benchmarks
@@ -25,7 +26,7 @@ from tilescore.service.tables import Benchmark, Run, RunResult
 Sliced = tuple[Estimate | None, MetricSummary]
 
 SLICED_RUNS = 50
-"""How many runs' rows are in memory at once."""
+"""How many runs' rows are in memory at once, unless they hold sketches of several KB a tile."""
 
 
 def frame_of(service: Service, benchmark: Benchmark) -> Frame:
@@ -134,7 +135,8 @@ def on_slice(
     results: dict[str, dict[str, Sliced]] = {run_id: {} for run_id in run_ids}
     for metric in metrics:
         cached = {run_id: _cache_entry(frame, run_id, metric, key) for run_id in run_ids}
-        for some in chunks((run_id for run_id in run_ids if not cached[run_id]), SLICED_RUNS):
+        at_once = 1 if is_rough(frame, metric) else SLICED_RUNS
+        for some in chunks((run_id for run_id in run_ids if not cached[run_id]), at_once):
             wanted = frame.key_of(metric, statistics.selected(frame, tags, False))
             stored = stored_results.read_rows(service.database, some, wanted)
             for run_id in some:
