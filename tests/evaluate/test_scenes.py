@@ -162,7 +162,7 @@ def test_uploaded_tiles_score_as_the_scene_does_offline(tmp_path, save, settings
     if waits_for_scene(suite.protocol, tiles[0].metadata):
         assert "has none yet" in next(iter(score_tiles(suite, files))).error
         kept = align_scene(suite, files[::-1]).model_dump_json()
-        files = with_alignment(files, SceneAlignment.model_validate_json(kept))
+        files = with_alignment(suite, files, SceneAlignment.model_validate_json(kept))
     records = list(score_tiles(suite, files))
 
     offline = score_files(prediction, reference, suite.protocol, tile_size=64)
@@ -211,8 +211,8 @@ def test_seams_cost_something_only_under_one_fit_for_the_scene():
     def rmse(**more):
         return tilescore.score(stepped, TRUE, POOLED, **settings, **more).metrics["rmse"].value
 
-    assert rmse(tile_size=64) < 0.01
-    assert rmse(tile_size=64, align_over="scene") == pytest.approx(rmse(), rel=1e-6)
+    assert rmse(tile_size=64, align_over="tile") < 0.01
+    assert rmse(tile_size=64) == pytest.approx(rmse(), rel=1e-6)
     assert rmse() > 10
 
 

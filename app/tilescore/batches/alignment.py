@@ -27,6 +27,11 @@ class Fit:
     warnings: dict[str, Array] = field(default_factory=dict)
     """Messages, each with the tiles that it applies to."""
 
+    def of_scene(self) -> "SceneFit":
+        """The fit of a batch of one."""
+        warnings = [text for text, applies in self.warnings.items() if applies[0]]
+        return SceneFit(float(self.scale[0]), float(self.shift[0]), warnings)
+
 
 class SceneFit(NamedTuple):
     """One scale and shift for all the tiles of a scene."""
@@ -66,13 +71,27 @@ def fit(protocol: Protocol, tiles: Sequence[Tile], pair: Pair) -> Fit:
     xp = namespace(pair.reference)
     if protocol.align == "none":
         return Fit(xp.ones(len(tiles)), xp.zeros(len(tiles)))
+    unfitted = [tile.id for tile in tiles if tile.fit is None]
+    if protocol.aligns_scenes and not unfitted:
+        return Fit(*xp.asarray([tile.fit for tile in tiles]).T)
+    if protocol.align_over == "scene":
+        raise InvalidInput(f"Tile {unfitted[0]} is aligned over its scene, which has no fit yet.")
     if protocol.align == "median":
         return _median(protocol.fit_space, pair.prediction, _target(protocol, tiles, pair))
-    if protocol.align_over == "tile":
-        return solve(protocol.align, measure(protocol, tiles, pair))
-    if unfitted := [tile.id for tile in tiles if tile.fit is None]:
-        raise InvalidInput(f"Tile {unfitted[0]} is aligned over its scene, which has no fit yet.")
-    return Fit(*xp.asarray([tile.fit for tile in tiles]).T)
+    return solve(protocol.align, measure(protocol, tiles, pair))
+
+
+def scored_pairs(protocol: Protocol, tile: Tile, pair: Pair) -> Array:
+    """[pixels, 2]: one tile's prediction and reference, in the space of the fit."""
+    prediction, target = pair.prediction, _target(protocol, [tile], pair)
+    scored = (prediction == prediction) & (target == target)
+    return np.stack([prediction[scored], target[scored]], axis=1)
+
+
+def scene_median(protocol: Protocol, pairs: Array) -> SceneFit:
+    """The `median` fit of a scene, from the `scored_pairs` of its tiles."""
+    with np.errstate(all="ignore"):
+        return _median(protocol.fit_space, *pairs.T[:, None]).of_scene()
 
 
 def measure(protocol: Protocol, tiles: Sequence[Tile], pair: Pair) -> Moments:
@@ -131,15 +150,15 @@ def merge(tiles: Iterable[Sequence[float]]) -> Moments:
     return Moments(*np.array([size.sum(), *merged])[:, None])
 
 
-def solve(align: Align, found: Moments) -> Fit:
+def solve(align: Align, measured: Moments) -> Fit:
     """The `shift`, `affine` or `disparity` fit."""
-    xp = namespace(found.pixels)
+    xp = namespace(measured.pixels)
     if align == "shift":
-        return Fit(xp.ones(len(found.pixels)), found.true - found.predicted)
-    scale = xp.where(found.variance > 0, found.covariance / found.variance, 0)
+        return Fit(xp.ones(len(measured.pixels)), measured.true - measured.predicted)
+    scale = xp.where(measured.variance > 0, measured.covariance / measured.variance, 0)
     # A negative scale would turn an upside-down prediction into a perfect one.
     upright = xp.maximum(scale, 0)
-    return Fit(upright, found.true - upright * found.predicted, {INVERTED: scale < 0})
+    return Fit(upright, measured.true - upright * measured.predicted, {INVERTED: scale < 0})
 
 
 def to_depth(space: Space, aligned: Array, max_depth: float | None) -> Array:

@@ -14,7 +14,7 @@ from tilescore.backends.selection import deviations
 from tilescore.batches import alignment
 from tilescore.batches.native import without_holes
 from tilescore.batches.prepared import choose_offset, prepare
-from tilescore.batches.tile import Tile
+from tilescore.batches.tile import SceneStatistics, Tile
 from tilescore.batches.validity import Source, data_range, decode_pair, stacked
 from tilescore.schemas.protocol import Protocol
 
@@ -51,6 +51,8 @@ class Batch:
     """For a `selection`: the batch of all pixels, from which windows and ranges are taken."""
     selected: Array | None = None
     """For a `selection`: where its pixels are."""
+    with_halo: "Batch | None" = None
+    """For tiles that were cut from a scene: the same, with a margin from their neighbours."""
     memory: dict[Hashable, Any] = field(default_factory=dict)
 
     @classmethod
@@ -58,7 +60,14 @@ class Batch:
         """Decode, mask and align `tiles`."""
         pair = decode_pair(source := Source(protocol, tiles, device))
         fit = alignment.fit(protocol, tiles, pair)
-        return cls(source, fit=fit, warnings=pair.warnings, **prepare(protocol, pair, fit))
+        with_halo = tiles[0].halo and cls.of(protocol, [tile.grown() for tile in tiles], device)
+        arrays = prepare(protocol, pair, fit)
+        return cls(source, fit=fit, warnings=pair.warnings, with_halo=with_halo, **arrays)
+
+    @property
+    def corner(self) -> tuple[int, int]:
+        """The row and column at which the batch lies in `with_halo`."""
+        return halo.corner if self.with_halo and (halo := self.tiles[0].halo) else (0, 0)
 
     @property
     def protocol(self) -> Protocol:
@@ -69,6 +78,11 @@ class Batch:
     def tiles(self) -> Sequence[Tile]:
         """The tiles, as they were given."""
         return self.source.tiles
+
+    @property
+    def scene_statistics(self) -> list[SceneStatistics]:
+        """Those of each tile's scene. Either all the tiles of a batch have them, or none."""
+        return [tile.statistics for tile in self.tiles if tile.statistics]
 
     @property
     def error(self) -> Array:
@@ -114,16 +128,15 @@ class Batch:
     @property
     def data_range(self) -> float:
         """White less black."""
-        found = data_range(self.protocol, self.tiles[0].layers["reference"].dtype)
-        assert found, "a metric that reads the data range sets `needs_data_range`"
-        return found
+        white = data_range(self.protocol, self.tiles[0].layers["reference"].dtype)
+        assert white, "a metric that reads the data range sets `needs_data_range`"
+        return white
 
     def uncropped(self, values: Array) -> Array:
         """A map of the batch at the size of its tiles, with NaN where the protocol crops."""
         size = self.tiles[0].layers["reference"].shape[1:]
-        window = self.protocol.window(*size)
-        assert window
-        return placed(values, size, window[0].start, window[1].start, np.nan)
+        rows, columns = self.source.window
+        return placed(values, size, rows.start, columns.start, np.nan)
 
     def has_value(self, name: str) -> Array:
         """Where another layer has no hole."""
@@ -142,11 +155,17 @@ class Batch:
         """The same tiles, of which only the pixels in `mask` count. Windows still see the rest."""
         whole = self.parent or self
         mask = whole.with_bands(mask if self.selected is None else mask & self.selected)
-        return replace(whole.within(mask), parent=whole, selected=mask)  # type: ignore[return-value]
+        return replace(whole._masked(mask), parent=whole, selected=mask)  # type: ignore[return-value]
 
     def within(self, mask: Array) -> Self:
         """The same tiles and alignment, with every pixel outside `mask` invalid."""
         mask = self.with_bands(mask)
+        with_halo = self.with_halo and self.with_halo.within(
+            placed(mask, self.with_halo.shape[2:], *self.corner, True)
+        )
+        return replace(self._masked(mask), with_halo=with_halo)
+
+    def _masked(self, mask: Array) -> Self:
         xp = self.xp
         prediction, reference = (xp.where(mask, side, np.nan) for side in self.exact())
         least, greatest, valid = extent(reference)
@@ -160,6 +179,7 @@ class Batch:
             span=greatest - least,
             valid=valid,
             whole=False,
+            with_halo=None,
             exact=lambda: (prediction, reference),
             memory={"error": error.astype(f32)},
         )
@@ -181,11 +201,11 @@ class Layer:
 def shared(
     function: Callable[Concatenate[Batch, _Options], _Result],
 ) -> Callable[Concatenate[Batch, _Options], _Result]:
-    """Compute `function` once per batch and set of positional options, whichever metrics ask."""
+    """Compute `function` once per batch and set of options, whichever metrics ask."""
 
     @wraps(function)
     def remembered(batch: Batch, /, *options: _Options.args, **named: _Options.kwargs) -> _Result:
-        key = (function, *options)
+        key = (function, options, *sorted(named.items()))
         if key not in batch.memory:
             batch.memory[key] = function(batch, *options, **named)
         result: _Result = batch.memory[key]

@@ -12,8 +12,8 @@ import numpy as np
 
 from tilescore.backends.arrays import Array, loops, to_host
 from tilescore.backends.kernel import Pass, f32
-from tilescore.batches.batch import Batch, shared
-from tilescore.batches.surface import steepness, steps, surfaces
+from tilescore.batches.batch import Batch
+from tilescore.batches.surface import reference_steepness
 from tilescore.errors import InvalidInput, ShapeMismatch
 from tilescore.schemas.stratum import MAX_STRATUM_CLASSES, Stratum
 
@@ -152,12 +152,7 @@ def slope_codes(batch: Batch, edges: Sequence[float]) -> Array:
     """The number of each pixel's class of reference slope, given the edges in degrees."""
     # Rounded as the gradients are, so that a slope of exactly 45° is on its edge.
     tangents = np.array([math.tan(math.radians(min(edge, 90))) for edge in edges], f32)
-    return _binned(to_host(_steepness(batch)), tangents)
-
-
-@shared
-def _steepness(batch: Batch) -> Array:
-    return steepness(batch.shape, surfaces(batch)[1], *steps(batch.pixel_size)).maps()[0]
+    return _binned(to_host(reference_steepness(batch)), tangents)
 
 
 def _binned(values: Array, edges: Array, numbers: Array | None = None) -> Array:

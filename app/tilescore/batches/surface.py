@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tilescore.backends.arrays import Array, extent, framed, namespace
 from tilescore.backends.kernel import Kernel, Number, f32, f64, i32, where_valid
 from tilescore.batches.batch import Batch, shared
+from tilescore.batches.stencils import without_halo
 from tilescore.errors import Undefined
 
 FLAT = "the reference is flat"
@@ -52,6 +53,14 @@ def steepness(y: int, x: int, surface: Array, down: Number, across: Number) -> t
     """|∇z| of an extended surface."""
     south, east = gradient(surface, y, x, down, across)
     return (f32(math.sqrt(south * south + east * east)),)
+
+
+@shared
+def reference_steepness(batch: Batch) -> Array:
+    """|∇z| of the reference at each pixel, across the cuts of a scene."""
+    if batch.with_halo:
+        return without_halo(batch, reference_steepness(batch.with_halo))
+    return steepness(batch.shape, surfaces(batch)[1], *steps(batch.pixel_size)).maps()[0]
 
 
 @dataclass(frozen=True)

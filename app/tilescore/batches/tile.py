@@ -1,8 +1,8 @@
 """What scoring is given: a tile's layers as arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,24 @@ class Layout(Protocol):
         """The type of the values."""
 
 
+class SceneStatistics(NamedTuple):
+    """What metrics take from a scene's whole reference, in place of one tile's."""
+
+    low: float
+    high: float
+    """Its 1st and 99th percentiles."""
+    edge_slope: float | None
+    """The 85th percentile of its gradient's magnitude, unless it is flat."""
+
+
+class Halo(NamedTuple):
+    """A tile's scored pixels, with a margin from its neighbours for stencils and windows."""
+
+    layers: Mapping[str, Any]
+    corner: tuple[int, int]
+    """The row and column at which the tile's own pixels start."""
+
+
 @dataclass(frozen=True)
 class Tile:
     """One prediction with its reference and other layers."""
@@ -43,7 +61,7 @@ class Tile:
     predicted: frozenset[str] = frozenset()
     """The other layers that come from the model. Their holes lower its coverage."""
     fit: tuple[float, float] | None = None
-    """Its scene's scale and shift, for `align_over: scene`."""
+    """Its scene's scale and shift, if it is aligned over its scene."""
     warnings: tuple[str, ...] = ()
     details: Mapping[str, dict[str, Any]] = field(default_factory=dict)
     """These two say what was found or done before scoring, and go into the tile's record."""
@@ -53,13 +71,40 @@ class Tile:
     """The direction of true north at the tile's centre, in degrees clockwise from its top."""
     coarseness: tuple[float, float] = 1, 1
     """For one named band: how many of the finest band's rows and columns a pixel spans."""
+    crop: tuple[slice, slice] | None = None
+    """Its part of its scene's crop, which takes the place of the protocol's crop of a tile."""
+    halo: Halo | None = None
+    statistics: SceneStatistics | None = None
+
+    @property
+    def has_named_bands(self) -> bool:
+        """Whether its layers are dicts of arrays."""
+        return isinstance(self.layers["reference"], dict)
+
+    def grown(self) -> "Tile":
+        """The tile and its halo as one larger tile."""
+        assert self.halo
+        return replace(self, layers=self.halo.layers, crop=(slice(None), slice(None)), halo=None)
+
+    def without_scene(self) -> Self:
+        """The tile as it is scored on its own, for sides that its scene was not measured on."""
+        return replace(self, fit=None, halo=None, statistics=None)
+
+    def predicting(self, from_reference: Callable[[Any], Any]) -> Self:
+        """The tile with a prediction that is made from its reference, in its halo too."""
+
+        def with_prediction(layers: Mapping[str, Any]) -> dict[str, Any]:
+            return {**layers, "prediction": from_reference(layers["reference"])}
+
+        halo = self.halo and Halo(with_prediction(self.halo.layers), self.halo.corner)
+        return replace(self, layers=with_prediction(self.layers), halo=halo)
 
     @property
     def size(self) -> int:
         """How many values its layers hold."""
         layers = self.layers.values()
         bands = (layer.values() if isinstance(layer, dict) else [layer] for layer in layers)
-        return sum(band.size for own in bands for band in own)
+        return sum(band.size for layer in bands for band in layer)
 
 
 def split_bands(
@@ -72,11 +117,11 @@ def split_bands(
     names = sorted(reference) if isinstance(reference, dict) else [""]
     bands: dict[str, dict[str, _Band]] = {name: {} for name in names}
     for name, layer in layers.items():
-        own = sorted(layer) if isinstance(layer, dict) else [""]
+        given = sorted(layer) if isinstance(layer, dict) else [""]
         # Any other layer that is one raster serves every band.
-        if own != names and (own != [""] or name == "prediction"):
+        if given != names and (given != [""] or name == "prediction"):
             raise ShapeMismatch(
-                f"The {name} of tile {tile_id} has {_bands(own)}, but its reference has "
+                f"The {name} of tile {tile_id} has {_bands(given)}, but its reference has "
                 f"{_bands(names)}. Give it the same bands."
             )
         for band in names:

@@ -24,6 +24,14 @@ class Source:
     tiles: Sequence[Tile]
     device: Device = CPU
 
+    @property
+    def window(self) -> tuple[slice, slice]:
+        """The part of each tile that is scored."""
+        first = self.tiles[0]
+        window = first.crop or self.protocol.window(*first.layers["reference"].shape[1:])
+        assert window, "checked with the tile's shapes"
+        return window
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -57,11 +65,13 @@ def decode_pair(source: Source) -> Pair:
     if valid is not reference and protocol.kind == "depth":
         counts = ((reference < 0) & (reference > -MISSING_MAGNITUDE)).sum(PIXELS).tolist()
         outside = xp.isnan(true.least) & (reference > 0).any(PIXELS)
-        for own, left_out, emptied in zip(warnings, counts, outside.tolist(), strict=True):
+        for messages, left_out, emptied in zip(warnings, counts, outside.tolist(), strict=True):
             if emptied:
-                own.append(f"No reference depth is between {low:g} and {high:g}. Are they metres?")
+                messages.append(
+                    f"No reference depth is between {low:g} and {high:g}. Are they metres?"
+                )
             if left_out:
-                own.append(f"{left_out:,} reference pixels are negative, and were left out.")
+                messages.append(f"{left_out:,} reference pixels are negative, and were left out.")
     whole = is_whole(prediction, predicted.pixels) and is_whole(valid, true.pixels)
     return Pair(prediction, valid, predicted, true, whole, warnings)
 
@@ -78,10 +88,10 @@ def _between(values: Array, low: float, high: float) -> tuple[Array, Extent]:
     """`values` with a hole wherever one is not strictly between the bounds, and their range."""
     # In the values' own type, so that a float32 that was meant to be on a bound is on it.
     low, high = float(values.dtype.type(low)), float(values.dtype.type(high))
-    found = extent(values)
-    ends = zip(found.least.tolist(), found.greatest.tolist(), strict=True)
+    span = extent(values)
+    ends = zip(span.least.tolist(), span.greatest.tolist(), strict=True)
     if not any(least <= low or greatest >= high for least, greatest in ends):
-        return values, found
+        return values, span
     values = namespace(values).where((values > low) & (values < high), values, NAN)
     return values, extent(values)
 
@@ -153,7 +163,7 @@ def _cropped(source: Source, name: str) -> list[Array]:
     protocol, layers = source.protocol, [tile.layers[name] for tile in source.tiles]
     if protocol.is_cropped:
         size = source.tiles[0].layers["reference"].shape[1:]
-        window = layer_window(protocol, layers[0].shape[1:], size)
+        window = source.tiles[0].crop or layer_window(protocol, layers[0].shape[1:], size)
         assert window, "checked with the tile's shapes"
         return [layer[:, window[0], window[1]] for layer in layers]
     return layers

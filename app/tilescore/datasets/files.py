@@ -6,10 +6,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from tilescore.batches.tile import SceneStatistics
 from tilescore.datasets.metadata import Position, TileMetadata
 from tilescore.errors import InvalidInput
 from tilescore.rasters import Header, Raster, Source, Window, read_header, read_raster
 from tilescore.rasters.raster import Windowed
+from tilescore.schemas.protocol import Protocol
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,16 @@ Layer = Source | Raster | Cut | Callable[[], bytes]
 
 
 class SceneAlignment(BaseModel):
-    """What was fitted once for all the tiles of a scene."""
+    """What was fitted and measured once for all the tiles of a scene."""
 
     model_config = ConfigDict(frozen=True)
 
     offset: tuple[float, float] | None = None
     """For `coregister`: the pixels south and east to move the prediction, if any were found."""
     fit: tuple[float, float] | None = None
-    """For `align_over: scene`: the scale and the shift."""
+    """The scale and the shift, if tiles are aligned over their scene."""
     warnings: tuple[str, ...] = ()
+    statistics: SceneStatistics | None = None
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class TileFiles:
     """The layers that came from the model."""
     alignment: SceneAlignment | None = None
     neighbours: Sequence["TileFiles"] = ()
-    """The tiles from which a horizontal shift brings pixels into this one."""
+    """The tiles from which its halo, and a horizontal shift, take pixels."""
 
     def header(self, layer: str) -> Header:
         """A layer's header."""
@@ -96,6 +99,16 @@ class TileFiles:
 def window_of(position: Position) -> Window:
     """A tile's pixels in the file that it was cut from."""
     return Window(position.row, position.column, *position.size)
+
+
+def crop_of(protocol: Protocol, position: Position) -> tuple[slice, slice] | None:
+    """A tile's part of the protocol's crop of its scene, or None if it has no such part."""
+    if (kept := protocol.window(*position.source_size)) is None:
+        return None
+    rows, columns = kept
+    scene = Window(rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start)
+    part = scene.within(window_of(position))
+    return part.slices if part else None
 
 
 def blame(error: InvalidInput, tile_id: str, layer: str, source: object) -> InvalidInput:

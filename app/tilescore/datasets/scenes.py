@@ -13,7 +13,7 @@ import numpy as np
 
 from tilescore.batches.tile import Tile
 from tilescore.batches.validity import Source, decode_pair
-from tilescore.datasets.files import Cut, TileFiles, blame, window_of
+from tilescore.datasets.files import Cut, TileFiles, blame, crop_of, window_of
 from tilescore.datasets.folders import ReferenceSet
 from tilescore.datasets.metadata import Position, TileMetadata
 from tilescore.datasets.names import cut_id
@@ -96,8 +96,8 @@ def cut_prediction(
         )
     order = sorted(places, key=lambda tile: (places[tile].row, places[tile].column))
     at, first = places[order[0]], tiles[order[0]][0]
-    own = window_of(at).turned(first.grid.steps if first.grid else (1, 1), at.source_size)
-    reference = first.window(Window(-own.row, -own.column, *at.source_size))
+    stored = window_of(at).turned(first.grid.steps if first.grid else (1, 1), at.source_size)
+    reference = first.window(Window(-stored.row, -stored.column, *at.source_size))
     with Cutter(protocol) as cutter:
         grids, scenes = cutter.open(at.source, {layer: prediction}, reference)
         for tile in order:
@@ -163,7 +163,7 @@ class Cutter:
                 {k: Cut(scene, window, grids.steps(scene.header)) for k, scene in scenes.items()},
                 metadata.model_copy(update={**shared, "position": at, "block": block}),
             )
-            if self._protocol.window(*window.size) and self._has_valid_pixel(grids, files):
+            if (crop := crop_of(self._protocol, at)) and self._has_valid_pixel(grids, files, crop):
                 empty = False
                 yield files
         if empty:
@@ -183,13 +183,13 @@ class Cutter:
             raise blame(error, name, layer, source) from None
         return scene
 
-    def _has_valid_pixel(self, grids: Grids, files: TileFiles) -> bool:
+    def _has_valid_pixel(self, grids: Grids, files: TileFiles, crop: tuple[slice, slice]) -> bool:
         read = [layer for layer in ("reference", "mask") if layer in files.layers]
         layers, *_ = decode_layers(
             grids, {layer: files.decode(layer) for layer in read}, moved=True
         )
-        check_shapes(self._protocol, files.id, layers)
-        tile = Tile(files.id, {**layers, "prediction": layers["reference"]})
+        check_shapes(self._protocol.uncropped(), files.id, layers)
+        tile = Tile(files.id, {**layers, "prediction": layers["reference"]}, crop=crop)
         # Luma may need a data range, whose absence is reported with the tile's other needs.
         protocol = self._protocol.model_copy(update={"luma": None})
         with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""What is fitted once for a whole scene, before any of its tiles is scored."""
+"""What is found once for a whole scene, before any of its tiles is scored."""
 
 from __future__ import annotations
 
@@ -11,15 +11,28 @@ from functools import partial
 from itertools import islice, product
 from typing import Any
 
-from tilescore.batches.tile import Tile
+import numpy as np
+
+from tilescore.backends.arrays import Array
+from tilescore.batches import alignment
+from tilescore.batches.batch import Batch
+from tilescore.batches.surface import has_relief, reference_steepness
+from tilescore.batches.tile import SceneStatistics, Tile
 from tilescore.datasets.files import SceneAlignment, TileFiles, window_of
 from tilescore.errors import InvalidInput
+from tilescore.evaluation.mosaics import Mosaic, drawn_on
 from tilescore.evaluation.suite import Suite
 from tilescore.evaluation.tiles import aligned, decode_tile, waits_for_scene
+from tilescore.metrics.builtin.edges import EDGE_PERCENTILE
+from tilescore.metrics.builtin.relative import HEIGHT_PERCENTILES
+from tilescore.metrics.scenes import scene_needs
 from tilescore.rasters import Window
+from tilescore.schemas.encoding import Encoding
 
 SAMPLED_TILES = 64
 """A scene's horizontal shift is found from at most this many of its tiles."""
+SAMPLED_PIXELS = 2**21
+"""A scene's percentiles and medians are exact up to this many valid pixels."""
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -28,32 +41,132 @@ Mapper = Callable[..., Iterable[Any]]
 
 
 def align_scene(suite: Suite, tiles: Sequence[TileFiles], each: Mapper = map) -> SceneAlignment:
-    """Fits a scene, given all its tiles that have a prediction, in any order.
+    """Fits and measures a scene, given all its tiles that have a prediction, in any order.
 
     A tile that cannot be read is left out here, and fails when it is scored.
     """
+    protocol = suite.protocol
     tiles = [_without_ortho(suite, files) for files in sorted(tiles, key=lambda files: files.id)]
-    found = SceneAlignment()
-    if suite.protocol.coregister:
+    scene = SceneAlignment(statistics=_statistics(suite, tiles, each))
+    if protocol.coregister:
         from tilescore.batches.coregistration import estimate
 
         # In this order, any first few are spread over the whole scene.
         spread = (tiles[n] for n in sorted(range(len(tiles)), key=lambda n: n * _GOLDEN % 1))
-        sample = islice(_decoded(suite, spread), SAMPLED_TILES)
-        found = SceneAlignment(offset=estimate(suite.protocol, sample))
-    if suite.protocol.align_over == "scene":
-        parts = each(partial(_fit_parts, suite), with_alignment(tiles, found))
-        scale, shift, warnings = suite.fit_over(filter(None, parts))
-        found = SceneAlignment(offset=found.offset, fit=(scale, shift), warnings=tuple(warnings))
-    return found
+        offset = estimate(protocol, islice(_decoded(suite, spread), SAMPLED_TILES))
+        scene = scene.model_copy(update={"offset": offset})
+    if protocol.aligns_scenes:
+        parts = each(partial(_fit_parts, suite), _with_neighbours(tiles, scene, halo=0))
+        scale, shift, warnings = _fit(suite, (part for part in parts if part is not None))
+        scene = scene.model_copy(update={"fit": (scale, shift), "warnings": tuple(warnings)})
+    return scene
 
 
-def with_alignment(tiles: Sequence[TileFiles], alignment: SceneAlignment) -> list[TileFiles]:
+def with_alignment(
+    suite: Suite, tiles: Sequence[TileFiles], scene: SceneAlignment
+) -> list[TileFiles]:
     """All of a scene's tiles, each ready to be scored on its own. Nothing is read."""
-    if not alignment.offset:
-        return [replace(files, alignment=alignment) for files in tiles]
-    from tilescore.evaluation.shifting import drawn_on
+    return _with_neighbours(tiles, scene, scene_needs(suite.protocol).halo)
 
+
+def align_scenes(suite: Suite, tiles: list[TileFiles], each: Mapper) -> list[TileFiles]:
+    """Tiles of any scenes, in the same order, each with what it needs of its scene."""
+    scenes = defaultdict(list)
+    for files in tiles:
+        if waits_for_scene(suite.protocol, files.metadata):
+            scenes[files.metadata.scene].append(files)
+    ready = {
+        files.id: files
+        for scene in scenes.values()
+        for files in with_alignment(suite, scene, align_scene(suite, scene, each))
+    }
+    return [ready.get(files.id, files) for files in tiles]
+
+
+class _Sample:
+    """Every value of a stream, or else every 3rd, 9th, 27th and so on, to bound its size.
+
+    Unlike a sketch's means, its values are the data's own, so equal slopes stay equal.
+    """
+
+    def __init__(self) -> None:
+        self._pieces: list[Array] = []
+        self._seen, self._step = 0, 1
+
+    def __bool__(self) -> bool:
+        return self._seen > 0
+
+    def add(self, values: Array) -> None:
+        self._pieces.append(values[-self._seen % self._step :: self._step].copy())
+        self._seen += len(values)
+        while self._seen > SAMPLED_PIXELS * self._step:
+            self._pieces, self._step = [self.values()[::3].copy()], 3 * self._step
+
+    def values(self) -> Array:
+        return np.concatenate(self._pieces)
+
+
+def _fit(suite: Suite, parts: Iterable[Any]) -> alignment.SceneFit:
+    if suite.protocol.align != "median":
+        return suite.fit_over(parts)
+    pairs = _Sample()
+    for part in parts:
+        pairs.add(part)
+    return alignment.scene_median(suite.protocol, pairs.values() if pairs else np.ones((1, 2)))
+
+
+def _fit_parts(suite: Suite, files: TileFiles) -> Any:
+    with suppress(InvalidInput):
+        return suite.fit_parts(aligned(suite, decode_tile(suite, files), files))
+    return None
+
+
+def _statistics(suite: Suite, tiles: Sequence[TileFiles], each: Mapper) -> SceneStatistics | None:
+    needs = scene_needs(suite.protocol)
+    if not (needs.heights or needs.edge_slope):
+        return None
+    tiles = [_without(files, "prediction") for files in tiles]
+    tiles = _with_neighbours(tiles, SceneAlignment(), halo=int(needs.edge_slope))
+    heights, slopes, is_rough = _Sample(), _Sample(), False
+    for survey in filter(None, each(partial(_survey, suite), tiles)):
+        heights.add(survey[0])
+        slopes.add(survey[1])
+        is_rough |= survey[2]
+    low, high = np.percentile(heights.values(), HEIGHT_PERCENTILES) if heights else (0, 0)
+    edge = np.percentile(slopes.values(), EDGE_PERCENTILE) if slopes and is_rough else None
+    return SceneStatistics(float(low), float(high), None if edge is None else float(edge))
+
+
+def _survey(suite: Suite, files: TileFiles) -> tuple[Array, Array, bool] | None:
+    """A reference's heights and slopes, as far as they are needed, and whether it has relief."""
+    needs = scene_needs(suite.protocol)
+    try:
+        tile = decode_tile(suite, files)
+    except InvalidInput:
+        return None
+    if tile.has_named_bands:
+        return None
+    if needs.edge_slope and files.metadata.position:
+        tile = replace(
+            tile, halo=Mosaic(suite.protocol, tile, files).halo(1, ("reference", "mask"), None)
+        )
+    protocol = suite.protocol.model_copy(update={"align": "none", "encoding": Encoding()})
+    with np.errstate(all="ignore"):
+        batch = Batch.of(protocol, [tile.predicting(lambda reference: reference)])
+        heights = batch.reference.ravel() if needs.heights else np.zeros(0)
+        heights = heights[heights == heights] + batch.offset[0]
+        if not needs.edge_slope or min((batch.with_halo or batch).shape[2:]) < 2:
+            return heights, np.zeros(0, np.float32), False
+        slopes = reference_steepness(batch)
+        return heights, slopes[slopes == slopes], bool(has_relief(batch.with_halo or batch)[0])
+
+
+def _with_neighbours(
+    tiles: Sequence[TileFiles], scene: SceneAlignment, halo: int
+) -> list[TileFiles]:
+    """Each tile with `scene`, and with the tiles that its halo and the scene's shift draw on."""
+    if not (scene.offset or halo):
+        return [replace(files, alignment=scene) for files in tiles]
     places = {files.id: at for files in tiles if (at := files.metadata.position)}
     side = max((max(at.size) for at in places.values()), default=1)
     by_cell = defaultdict(list)
@@ -63,27 +176,15 @@ def with_alignment(tiles: Sequence[TileFiles], alignment: SceneAlignment) -> lis
                 by_cell[at.source, cell].append(files)
 
     def beside(files: TileFiles) -> list[TileFiles]:
-        if not (alignment.offset and (at := places.get(files.id))):
+        if not (at := places.get(files.id)):
             return []
-        around = drawn_on(window_of(at), alignment.offset)
-        near = {own.id: own for cell in _cells(around, side) for own in by_cell[at.source, cell]}
-        return [own for own in near.values() if own is not files]
+        around = Window(at.row - halo, at.column - halo, *(n + 2 * halo for n in at.size))
+        windows = [around, drawn_on(around, scene.offset)] if scene.offset else [around]
+        cells = (cell for window in windows for cell in _cells(window, side))
+        near = {other.id: other for cell in cells for other in by_cell[at.source, cell]}
+        return [near[name] for name in sorted(near) if name != files.id]
 
-    return [replace(files, alignment=alignment, neighbours=beside(files)) for files in tiles]
-
-
-def align_scenes(suite: Suite, tiles: list[TileFiles], each: Mapper) -> list[TileFiles]:
-    """Tiles of any scenes, in the same order, with what each one needs of its own."""
-    scenes = defaultdict(list)
-    for files in tiles:
-        if waits_for_scene(suite.protocol, files.metadata):
-            scenes[files.metadata.scene].append(files)
-    ready = {
-        files.id: files
-        for scene in scenes.values()
-        for files in with_alignment(scene, align_scene(suite, scene, each))
-    }
-    return [ready.get(files.id, files) for files in tiles]
+    return [replace(files, alignment=scene, neighbours=beside(files)) for files in tiles]
 
 
 def _decoded(suite: Suite, tiles: Iterable[TileFiles]) -> Iterator[Tile]:
@@ -92,19 +193,17 @@ def _decoded(suite: Suite, tiles: Iterable[TileFiles]) -> Iterator[Tile]:
             yield decode_tile(suite, files)
 
 
-def _fit_parts(suite: Suite, files: TileFiles) -> list[float] | None:
-    with suppress(InvalidInput):
-        return suite.fit_parts(aligned(suite, decode_tile(suite, files), files))
-    return None
-
-
 def _without_ortho(suite: Suite, files: TileFiles) -> TileFiles:
     """It is by far the dearest layer to read, and plays no part in a fit."""
     if any("ortho" in scorer.inputs.required for scorer in suite.scorers.values()):
         return files
-    return replace(files, layers={k: layer for k, layer in files.layers.items() if k != "ortho"})
+    return _without(files, "ortho")
+
+
+def _without(files: TileFiles, name: str) -> TileFiles:
+    return replace(files, layers={key: layer for key, layer in files.layers.items() if key != name})
 
 
 def _cells(window: Window, side: int) -> Iterator[tuple[int, ...]]:
     """The squares of a coarse grid that a window touches."""
-    return product(*(range(own.start // side, (own.stop - 1) // side + 1) for own in window.slices))
+    return product(*(range(at.start // side, (at.stop - 1) // side + 1) for at in window.slices))

@@ -3,31 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from tilescore.batches.coregistration import NO_SHIFT, gaps
 from tilescore.batches.tile import Tile
-from tilescore.datasets.files import Cut, TileFiles, window_of
-from tilescore.decoding.grids import Grids
-from tilescore.errors import InvalidInput
-from tilescore.rasters import Window
-from tilescore.rasters.resampling import moved
+from tilescore.datasets.files import TileFiles
+from tilescore.evaluation.mosaics import Mosaic
 from tilescore.schemas.protocol import Protocol
-
-_KERNEL_REACH = 3
-
-
-def drawn_on(window: Window, offset: tuple[float, float]) -> Window:
-    """The pixels that make up a window's once they are moved."""
-    row, column = (math.floor(-pixels) - _KERNEL_REACH for pixels in offset)
-    rows, columns = (length + 2 * _KERNEL_REACH + 1 for length in window.size)
-    return Window(window.row + row, window.column + column, rows, columns)
 
 
 def shifted(
@@ -40,15 +22,10 @@ def shifted(
     """
     if offset is None:
         return replace(tile, warnings=(*tile.warnings, NO_SHIFT))
-    position = files.metadata.position
-    own = window_of(position) if position else Window(0, 0, *tile.layers["reference"].shape[1:])
-    around = drawn_on(own, offset)
-    layers = dict(tile.layers)
+    mosaic, layers = Mosaic(protocol, tile, files), dict(tile.layers)
     moving = {"prediction", *tile.predicted} if any(offset) else set()
     for name in moving & layers.keys():
-        pieces = [(own, layers[name]), *_neighbouring(protocol, files, name, around)]
-        corner = own.row - around.row - offset[0], own.column - around.column - offset[1]
-        layers[name] = moved(_mosaic(pieces, around), *corner, own.size)
+        layers[name] = mosaic.moved(name, mosaic.place, offset)
     size = protocol.pixel_size or tile.pixel_size
     assert size, "elevation is checked for one"
     north, east = 0 - offset[0], 0 + offset[1]  # never −0
@@ -67,34 +44,3 @@ def shifted(
         "with a mask or `crop_border`, so that every model is scored on the same pixels."
     )
     return replace(result, warnings=(*tile.warnings, warning))
-
-
-def _neighbouring(
-    protocol: Protocol, files: TileFiles, layer: str, around: Window
-) -> Iterator[tuple[Window, NDArray[Any]]]:
-    for other in files.neighbours:
-        assert other.metadata.position
-        place = window_of(other.metadata.position)
-        if layer not in other.layers or (needed := around.within(place)) is None:
-            continue
-        # A bad neighbour fails when its own turn comes.
-        with suppress(InvalidInput):
-            grids = Grids(protocol, other.id, other.header("reference"))
-            if isinstance(source := other.layers[layer], Cut):
-                strip = source.part(needed)
-                yield strip.window, grids.values(layer, strip.read())
-            else:
-                raster = grids.whole(layer, other.decode(layer))
-                if raster.header.shape[1:] == place.size and not raster.bands:
-                    yield place, grids.values(layer, raster)
-
-
-def _mosaic(pieces: list[tuple[Window, NDArray[Any]]], around: Window) -> NDArray[Any]:
-    bands = len(pieces[0][1])
-    dtype = np.result_type(np.float32, *(values.dtype for _, values in pieces))
-    mosaic = np.full((bands, *around.size), np.nan, dtype)
-    for place, values in pieces:
-        there, here = around.within(place), place.within(around)
-        if there and here and len(values) == bands:
-            mosaic[:, *here.slices] = np.ma.filled(values[:, *there.slices].astype(dtype), np.nan)
-    return mosaic

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby, islice
 from typing import Any
 
@@ -53,17 +53,22 @@ class Suite(MetricSet):
         tile_id: str,
         layers: Mapping[str, Layout | Mapping[str, Layout]],
         pixel_size: tuple[float, float] | None,
+        is_cut: bool = False,
     ) -> None:
-        """Refuse a tile that cannot be scored. Without a prediction, check the other layers."""
+        """Refuse a tile that cannot be scored. Without a prediction, check the other layers.
+
+        A tile that `is_cut` from a scene need not fit the crop, which is the scene's.
+        """
         read: dict[str, Any] = {
             name: layer for name, layer in layers.items() if name in self.layers
         }
-        for band, own in split_bands(tile_id, read).items():
-            likeness = pixel_size, *[(name, a.shape, a.dtype) for name, a in own.items()]
+        for band, arrays in split_bands(tile_id, read).items():
+            likeness = pixel_size, is_cut, *[(name, a.shape, a.dtype) for name, a in arrays.items()]
             if likeness not in self._passed:
                 label = f"{tile_id} (band {band})" if band else tile_id
-                checks.check_shapes(self.protocol, label, own, self.native)
-                checks.check_needs(self.protocol, self.measured.values(), label, own, pixel_size)
+                protocol = self.protocol.uncropped() if is_cut else self.protocol
+                checks.check_shapes(protocol, label, arrays, self.native)
+                checks.check_needs(protocol, self.measured.values(), label, arrays, pixel_size)
                 self._passed = {likeness, *islice(self._passed, 15)}
 
     def score(self, tiles: Iterable[Tile]) -> ResultsTable:
@@ -90,14 +95,16 @@ class Suite(MetricSet):
                 for band, batch in self._batches([split], CPU).items()
             }
 
-    def fit_parts(self, tile: Tile) -> list[float]:
-        """What `fit_over` needs of one tile."""
+    def fit_parts(self, tile: Tile) -> list[float] | Array:
+        """What `fit_over` needs of one tile; for `align: median`, its scored pairs of values."""
         split = self._split(tile)
         self._check_split(split)
         if "" not in split:
             raise InvalidInput(f"Tile {tile.id} has named bands, so use `align_over: tile`.")
         with np.errstate(all="ignore"):
             pair = decode_pair(Source(self.protocol, [split[""]]))
+            if self.protocol.align == "median":
+                return alignment.scored_pairs(self.protocol, tile, pair)
             moments = alignment.measure(self.protocol, [tile], pair)
         return [float(part[0]) if moments.pixels[0] else 0.0 for part in moments]
 
@@ -105,8 +112,7 @@ class Suite(MetricSet):
         """The one fit of a scene, from the `fit_parts` of its tiles in any order."""
         with np.errstate(all="ignore"):
             fit = alignment.solve(self.protocol.align, alignment.merge(sorted(map(list, parts))))
-        warnings = [text for text, applies in fit.warnings.items() if applies[0]]
-        return alignment.SceneFit(float(fit.scale[0]), float(fit.shift[0]), warnings)
+        return fit.of_scene()
 
     def summarize(self, table: ResultsTable, missing: Sequence[str] = ()) -> Summary:
         """Pool any set of tiles. `missing` names those that should be there and are not."""
@@ -121,16 +127,18 @@ class Suite(MetricSet):
     def _check_split(self, split: _Split) -> int:
         """Check the tile, and return how many values its reference has."""
         for band, tile in split.items():
-            self.check(
-                f"{tile.id} (band {band})" if band else tile.id, tile.layers, tile.pixel_size
-            )
+            label = f"{tile.id} (band {band})" if band else tile.id
+            self.check(label, tile.layers, tile.pixel_size, is_cut=tile.crop is not None)
         return sum(tile.layers["prediction"].size for tile in split.values())
 
     def _likeness(self, split: _Split) -> Hashable:
         return [
-            (band, name, layer.shape, layer.dtype, self.protocol.pixel_size or tile.pixel_size)
+            (
+                (band, self.protocol.pixel_size or tile.pixel_size, _layouts(tile.layers)),
+                (tile.crop, tile.fit is None, tile.statistics is None),
+                tile.halo and (tile.halo.corner, _layouts(tile.halo.layers)),
+            )
             for band, tile in split.items()
-            for name, layer in tile.layers.items()
         ]  # type: ignore[return-value]
 
     def _batches(self, tiles: list[_Split], device: Device) -> Bands:
@@ -221,13 +229,22 @@ class Suite(MetricSet):
 
     def _perfect(self, split: _Split, is_soft: bool) -> _Split:
         """The tile with its reference for a prediction, as probabilities if it `is_soft`."""
+
+        def exact(bands: int, reference: Array) -> Array:
+            values = alignment.in_space(self.protocol.fit_space, reference)
+            return one_hot(values, bands) if is_soft else values
+
         with np.errstate(all="ignore"):
             return {
-                band: replace(tile, layers={**tile.layers, "prediction": true}, fit=(1, 0))
+                band: replace(
+                    tile.predicting(partial(exact, len(tile.layers["prediction"]))), fit=(1, 0)
+                )
                 for band, tile in split.items()
-                for exact in [alignment.in_space(self.protocol.fit_space, tile.layers["reference"])]
-                for true in [one_hot(exact, len(tile.layers["prediction"])) if is_soft else exact]
             }
+
+
+def _layouts(layers: Mapping[str, Layout]) -> list[Hashable]:
+    return [(name, layer.shape, layer.dtype) for name, layer in layers.items()]
 
 
 class _MetricFailed(Exception):

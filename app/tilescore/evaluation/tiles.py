@@ -13,21 +13,31 @@ from tilescore.backends.devices import CPU
 from tilescore.batches.suspicions import CutFrom, Origin, examine
 from tilescore.batches.tile import Tile
 from tilescore.batches.validity import SIDES
-from tilescore.datasets.files import TileFiles
+from tilescore.datasets.files import TileFiles, crop_of
 from tilescore.datasets.layout import REFERENCE_LAYERS
 from tilescore.datasets.metadata import TileMetadata
 from tilescore.decoding.grids import Grids, reference_first
 from tilescore.decoding.layers import decode_layers, with_single_bands
 from tilescore.errors import InvalidInput, InvalidLayout, MissingLayer
+from tilescore.evaluation.mosaics import Mosaic
 from tilescore.evaluation.suite import Suite
+from tilescore.metrics.scenes import scene_needs
 from tilescore.rasters import Header
 from tilescore.results.table import ResultsTable
 from tilescore.schemas.protocol import Protocol
 
 
 def waits_for_scene(protocol: Protocol, metadata: TileMetadata) -> bool:
-    """Whether something must be fitted to a tile's whole scene before the tile can be scored."""
-    return bool(metadata.scene) and (protocol.coregister or protocol.align_over == "scene")
+    """Whether a tile can be scored only once the rest of its scene has been read."""
+    if not metadata.scene:
+        return False
+    needs = scene_needs(protocol)
+    has_halo = bool(needs.halo and metadata.position)
+    return _fits_scenes(protocol) or needs.heights or needs.edge_slope or has_halo
+
+
+def _fits_scenes(protocol: Protocol) -> bool:
+    return protocol.coregister or protocol.aligns_scenes
 
 
 def check_tile(
@@ -38,13 +48,18 @@ def check_tile(
 
 
 def load_tile(suite: Suite, files: TileFiles) -> Tile:
-    """A tile ready for scoring: on its reference's grid, examined and co-registered."""
-    if files.alignment is None and waits_for_scene(suite.protocol, files.metadata):
+    """A tile ready for scoring: on its reference's grid, examined, and joined to its scene."""
+    if files.alignment is None and files.metadata.scene and _fits_scenes(suite.protocol):
         raise InvalidInput(f"Tile {files.id} needs the fit of its scene, which has none yet.")
     tile, origin = decode_with_origin(suite, files)
     findings = examine(suite.protocol, tile, origin)
     if findings.evidence or findings.labels or findings.sketch:
         tile = replace(tile, findings=findings)
+    if files.alignment and files.metadata.position and not tile.has_named_bands:
+        needs, mosaic = scene_needs(suite.protocol), Mosaic(suite.protocol, tile, files)
+        if needs.halo:
+            halo = mosaic.halo(needs.halo, needs.halo_layers, files.alignment.offset)
+            tile = replace(tile, halo=halo)
     return aligned(suite, tile, files)
 
 
@@ -59,13 +74,17 @@ def decode_with_origin(suite: Suite, files: TileFiles) -> tuple[Tile, Origin]:
     headers = {name: raster.header for name, raster in rasters.items()}
     grids, size = _check(suite, files.id, headers, files.metadata)
     layers, resampled, origin = decode_layers(grids, rasters)
-    suite.check(files.id, layers, size)  # Only the pixels show whether three bands are one.
-    if at := files.metadata.position:
+    at, crop = files.metadata.position, None
+    # Only the pixels show whether three bands are one.
+    suite.check(files.id, layers, size, is_cut=at is not None)
+    if at:
+        crop = crop_of(suite.protocol, at)
         origin = replace(origin, cut_from=CutFrom(at.source, at.source_size, (at.row, at.column)))
     predicted = frozenset(files.predicted) - set(SIDES)
     details = {"resample": resampled} if resampled else {}
     sun, north = files.metadata.sun, _north(headers) if "ortho" in headers else 0.0
-    return Tile(files.id, layers, size, sun, predicted, details=details, north=north), origin
+    tile = Tile(files.id, layers, size, sun, predicted, details=details, north=north, crop=crop)
+    return tile, origin
 
 
 def aligned(suite: Suite, tile: Tile, files: TileFiles) -> Tile:
@@ -77,7 +96,10 @@ def aligned(suite: Suite, tile: Tile, files: TileFiles) -> Tile:
 
         offset = scene.offset if scene else estimate(suite.protocol, [tile])
         tile = shifted(suite.protocol, tile, files, offset)
-    return replace(tile, fit=scene.fit, warnings=tile.warnings + scene.warnings) if scene else tile
+    if scene is None or tile.has_named_bands:
+        return tile
+    warnings = tile.warnings + scene.warnings
+    return replace(tile, fit=scene.fit, statistics=scene.statistics, warnings=warnings)
 
 
 def score_tiles(suite: Suite, tiles: Iterable[TileFiles], *, strict: bool = False) -> ResultsTable:
@@ -141,10 +163,11 @@ def _check(
             "scene. Give every layer as tiles, without a tile size."
         )
     grids = Grids(suite.protocol, tile_id, headers["reference"], native=suite.native)
-    layouts = grids.check({name: own for name, own in headers.items() if name in suite.layers})
+    layouts = grids.check({name: each for name, each in headers.items() if name in suite.layers})
     size = _pixel_size(layouts, metadata)
     layouts = with_single_bands(suite.protocol, layouts)
-    suite.check(tile_id, {name: header.bands or header for name, header in layouts.items()}, size)
+    bands = {name: header.bands or header for name, header in layouts.items()}
+    suite.check(tile_id, bands, size, is_cut=metadata.position is not None)
     _check_scene(suite.protocol, tile_id, headers["reference"], metadata)
     return grids, size
 
@@ -171,6 +194,10 @@ def _check_scene(
             f"The position of tile {tile_id} has another size than its reference, or leaves its "
             "source. Correct it, or leave it out."
         )
+    if at and protocol.is_cropped and not crop_of(protocol, at):
+        raise InvalidLayout(
+            f"Tile {tile_id} lies outside the protocol's crop of its scene. Leave the tile out."
+        )
 
 
 def _score_batch(suite: Suite, batch: list[Tile], strict: bool) -> list[ResultsTable]:
@@ -194,8 +221,7 @@ def _pixel_size(
     if metadata.pixel_size:
         return metadata.pixel_size
     # Never from a model's own files: it could claim coarse pixels, and so gentle slopes.
-    own = {name: header for name, header in headers.items() if name in REFERENCE_LAYERS}
-    for _, header in reference_first(own):
+    for header in _of_benchmark(headers):
         if header.shape[1:] == headers.get("reference", header).shape[1:] and (
             size := header.pixel_size
         ):
@@ -203,10 +229,14 @@ def _pixel_size(
     return None
 
 
+def _of_benchmark(headers: Mapping[str, Header]) -> list[Header]:
+    trusted = {name: header for name, header in headers.items() if name in REFERENCE_LAYERS}
+    return [header for _, header in reference_first(trusted)]
+
+
 def _north(headers: Mapping[str, Header]) -> float:
     """The direction of true north, from the first of the benchmark's layers that is on a map."""
-    own = {name: header for name, header in headers.items() if name in REFERENCE_LAYERS}
-    for _, header in reference_first(own):
+    for header in _of_benchmark(headers):
         from tilescore.rasters.north import true_north
 
         return true_north(header)

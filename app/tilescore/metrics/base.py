@@ -72,6 +72,8 @@ class Metric(BaseModel):
     """Whether it needs NumPy's arrays, even on a GPU worker."""
     pixelwise: ClassVar[bool] = True
     """Whether it makes sense over scattered pixels, as a stratum leaves them."""
+    halo: ClassVar[int] = 0
+    """How many pixels `pointwise` looks to each side. A tile gets as many from its scene."""
     aggregations: ClassVar[tuple[Aggregate, ...]] = ()
     """The ways to pool tiles, the default first. Left empty, they follow from the stages."""
     reductions: ClassVar[Mapping[str, Combination] | Combination] = {}
@@ -223,12 +225,14 @@ class Metric(BaseModel):
         self.check_class()
         # A sum over pixels keeps the sign of their mean, but no other limit of it.
         low, high = (None if end and self._reduction == "sum" else end for end in self.score_range)
+        aggregate = aggregate or self.ways_to_aggregate()[0]
         return MetricInfo(
             name=name,
             best=self.best,
             score_range=(low, high),
             unit="" if kind == "image" and self.unit == "m" else self.unit,
-            aggregate=aggregate or self.ways_to_aggregate()[0],
+            aggregate=aggregate,
+            depends_on_tiling=aggregate == "macro" or not (self.pixelwise or self.halo),
             version=self.version,
             description=inspect.cleandoc(type(self).__doc__ or ""),
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilescore.backends.arrays import Array
 from tilescore.batches.batch import Bands, Batch, shared, true_values
+from tilescore.batches.stencils import without_halo
 from tilescore.batches.strata import slope_codes
 from tilescore.batches.validity import SIDES, data_range, stacked_mask
 from tilescore.errors import ClassMismatch, InvalidProtocol, Undefined, suggestion
@@ -85,6 +86,8 @@ class Inputs:
     def call(self, stage: str, views: Bands) -> Any:
         """Run one stage."""
         finest = views.get("") or max(views.values(), key=lambda view: view.reference.size)
+        if stage == "pointwise" and self._metric.halo and finest.with_halo and not self.takes_batch:
+            return without_halo(finest, self.call(stage, {"": finest.with_halo}))
         arguments: dict[str, object] = {}
         for parameter in self._stages[stage]:
             if parameter.is_optional and not self._is_given(parameter, finest):
@@ -138,7 +141,7 @@ def _view(batch: Batch, core: tuple[str, ...], masked_by: tuple[str, ...]) -> Ba
         tiles = []
         for tile in batch.tiles:
             swapped = {side: tile.layers[name] for side, name in zip(SIDES, sides, strict=True)}
-            tiles.append(replace(tile, layers={**tile.layers, **swapped}))
+            tiles.append(replace(tile.without_scene(), layers={**tile.layers, **swapped}))
         batch = Batch.of(batch.protocol, tiles, batch.source.device)
     if mask != "mask":
         batch = batch.within(stacked_mask(batch.source, mask))

@@ -4,6 +4,7 @@ from tilescore.errors import InvalidProtocol
 from tilescore.metrics import registry
 from tilescore.metrics.base import Curve
 from tilescore.metrics.builtin.classes import ClassMean
+from tilescore.metrics.scenes import depends_on_tiling
 from tilescore.metrics.stages import Stages
 from tilescore.schemas.protocol import Protocol
 from tilescore.schemas.spec import MetricSpec, Reduction
@@ -23,6 +24,7 @@ class Scorer(Stages):
         super().__init__(configured, spec.inputs, spec.slope)
         metric.check_protocol(name, protocol)
         self.info = metric.describe(name, aggregate, protocol.kind)
+        self.info.depends_on_tiling |= depends_on_tiling(metric, spec, protocol)
         if self.info.aggregate not in ways:
             remedy = " To pool it, return parts and write `finalize`." * (ways == ("macro",))
             raise InvalidProtocol(

@@ -21,6 +21,7 @@ def describe(weights: Mapping[str, float], metrics: Mapping[str, MetricInfo]) ->
         best="min",
         unit="",
         aggregate="micro" if pooled else "macro",
+        depends_on_tiling=any(metrics[name].depends_on_tiling for name in weights),
         version=1,
         description=" ".join(terms).removeprefix("+ "),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from tilescore.metrics.metric_set import MetricSet
+from tilescore.metrics.scenes import scene_needs
 from tilescore.schemas.protocol import Protocol
 
 SHARED_STEPS = "(shared steps)"
@@ -13,8 +14,20 @@ tile, never adds its scores to a run of another.
 """
 FIRST_VERSION = 1
 
+
+def _sees_scenes_or_rebinds_mask(protocol: Protocol) -> bool:
+    """Halos, percentiles, crops and fits became a scene's, and a rebound mask became a stratum."""
+    needs = scene_needs(protocol)
+    return (
+        bool(needs.halo or needs.heights or needs.edge_slope or protocol.crop_border)
+        or (protocol.aligns_scenes and protocol.align_over == "auto")
+        or any(spec.inputs.get("mask", "mask") != "mask" for spec in protocol.metrics)
+    )
+
+
 _FIXES: dict[int, Callable[[Protocol], bool]] = {
     2: lambda _: True,  # Encodings, suspicions, and units and nodata as files declare them.
+    3: _sees_scenes_or_rebinds_mask,
 }
 """Each fix to the shared steps that moves a score, with the protocols that it affects."""
 

@@ -12,7 +12,7 @@ terrain-metric:
   curves: [error_distribution]
 
 terrain-affine:
-  description: Relative height, given the best scale and shift per tile, with every terrain metric.
+  description: Relative height, given the best scale and shift, with every terrain metric.
   extends: terrain-metric
   align: affine
 
@@ -20,6 +20,7 @@ depthfm:
   description: MarsRecon's DepthFM evaluation, for complete tiles of positive heights.
   kind: depth
   align: affine
+  align_over: tile
   pixel_size: 1
   rank_by: rmse
   metrics:
@@ -40,12 +41,12 @@ depth-metric:
     [abs_rel, sq_rel, rmse, mae, rmse_log, si_log, log10, irmse, imae, delta_1, delta_2, delta_3]
 
 depth-affine:
-  description: Relative depth, given the best scale and shift per tile.
+  description: Relative depth, given the best scale and shift.
   extends: depth-metric
   align: affine
 
 depth-disparity:
-  description: Relative inverse depth, given the best scale and shift per tile.
+  description: Relative inverse depth, given the best scale and shift.
   extends: depth-metric
   align: disparity
 
@@ -61,6 +62,7 @@ kitti-garg:
 kitti-marigold:
   description: KITTI as Marigold scores it, with affine alignment and the Eigen crop.
   extends: depth-affine
+  align_over: tile
   depth_scale: 256
   min_depth: 0.00001
   max_depth: 80
@@ -83,6 +85,7 @@ nyu-marigold:
   description: NYU Depth v2 as Marigold scores it, with affine alignment.
   extends: nyu
   align: affine
+  align_over: tile
 
 image:
   description: Images, on all their bands.

@@ -7,7 +7,14 @@ from importlib.resources import files
 from typing import Annotated, Any, Literal, cast, get_args
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    model_validator,
+)
 
 from tilescore.errors import InvalidProtocol, suggestion
 from tilescore.schemas.crop import Crop
@@ -48,8 +55,8 @@ class Protocol(Settings):
     """The preset that this protocol started from. Its settings have been copied in."""
     kind: Kind
     align: Align = "none"
-    align_over: Literal["tile", "scene"] = "tile"
-    """With one fit for a whole scene, seams between its tiles cost something."""
+    align_over: Literal["auto", "tile", "scene"] = "auto"
+    """What gets one fit. With `auto` it is a tile's scene if it has one, and else the tile."""
     resample: Literal["nearest", "bilinear", "cubic", "average"] | None = None
     """How to bring a prediction of another grid or size to the reference's, if at all."""
     coregister: bool = False
@@ -94,6 +101,15 @@ class Protocol(Settings):
     strata: dict[Name, Stratum] = Field(default_factory=dict, max_length=MAX_STRATA)
     """Divisions of the pixels, for each class of which the metrics are also given."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _one_form_without_alignment(cls, given: Any) -> Any:
+        """Protocols that score alike must be equal, or a benchmark would get a new revision."""
+        if isinstance(given, dict) and given.get("align", "none") == "none":
+            over = given.get("align_over", "auto")
+            return given | {"align_over": "tile" if over == "auto" else over}
+        return given
+
     def __hash__(self) -> int:
         return hash((self.extends, self.align, self.pixel_size, self.sun, len(self.metrics)))
 
@@ -115,6 +131,16 @@ class Protocol(Settings):
     def fits_scale(self) -> bool:
         """Whether predictions are relative: any positive multiple of one scores the same."""
         return self.align not in ("none", "shift")
+
+    @property
+    def aligns_scenes(self) -> bool:
+        """Whether the tiles of a scene share one scale and shift."""
+        return self.align != "none" and self.align_over != "tile"
+
+    @property
+    def aligns_tiles(self) -> bool:
+        """Whether even the tiles of a scene are aligned one by one."""
+        return self.align != "none" and self.align_over == "tile"
 
     @property
     def fit_space(self) -> Space:
@@ -171,6 +197,12 @@ class Protocol(Settings):
         check_settings(protocol)
         return protocol
 
+    def uncropped(self) -> "Protocol":
+        """The protocol for the checks of a tile whose scene is cropped in its place."""
+        if not self.is_cropped:
+            return self
+        return self.model_copy(update={"crop": None, "modcrop": 1, "crop_border": 0})
+
     def window(self, rows: int, columns: int) -> tuple[slice, slice] | None:
         """The part of a tile of this size that is scored, or None if the crop does not fit."""
         rows, columns = rows - rows % self.modcrop, columns - columns % self.modcrop
@@ -222,10 +254,8 @@ def check_settings(protocol: Protocol) -> None:
     for name in ("encoding", "reference_encoding"):
         _check_encoding(protocol, name, getattr(protocol, name))
     if protocol.align_over == "scene":
-        if protocol.align in ("none", "median"):
-            raise InvalidProtocol(
-                "`align_over: scene` needs an `align` of shift, affine or disparity."
-            )
+        if protocol.align == "none":
+            raise InvalidProtocol("`align_over: scene` needs an `align` other than none.")
         if any(spec.inputs.keys() & {"prediction", "reference"} for spec in protocol.metrics):
             raise InvalidProtocol(
                 "A scene has one fit, so no metric's `inputs` can replace a side."
@@ -269,8 +299,8 @@ def preset_settings(name: object) -> dict[str, Any]:
         raise InvalidProtocol(
             f"There is no preset called {name}. {suggestion(str(name), _presets())}"
         )
-    own = {key: value for key, value in _presets()[name].items() if key != "description"}
-    return laid_over(preset_settings(own["extends"]) if "extends" in own else {}, own)
+    given = {key: value for key, value in _presets()[name].items() if key != "description"}
+    return laid_over(preset_settings(given["extends"]) if "extends" in given else {}, given)
 
 
 def laid_over(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:

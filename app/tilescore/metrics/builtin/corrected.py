@@ -159,15 +159,18 @@ class Corrected(Wrapper):
             prediction=moved,
             reference=true,
             valid=0 * batch.valid + true[0].size if batch.whole else count(true),
+            with_halo=None,
             memory={"error": error},
             exact=lambda: (moved + per_tile(batch.offset), true + per_tile(batch.offset)),
         )
         measured = self._stages.measure({"": view})
-        for parts, *found in zip(measured, top.tolist(), left.tolist(), bias.tolist(), strict=True):
+        for parts, *chosen in zip(
+            measured, top.tolist(), left.tolist(), bias.tolist(), strict=True
+        ):
             if not isinstance(parts, Undefined):
                 self._stages.take_details(parts)
-                parts["@offset"] = [found[0] - self.border, found[1] - self.border]
-                parts["@bias"] = found[2]
+                parts["@offset"] = [chosen[0] - self.border, chosen[1] - self.border]
+                parts["@bias"] = chosen[2]
         return measured
 
     def _badness(self, parts: Parts | Undefined) -> float:

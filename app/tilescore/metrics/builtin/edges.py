@@ -6,10 +6,12 @@ from tilescore.backends.arrays import Array, count, framed
 from tilescore.backends.kernel import Kernel, Number, Rows, f32, i32, u8
 from tilescore.backends.selection import percentiles
 from tilescore.batches.batch import Batch, shared
-from tilescore.batches.surface import gradient, has_relief, steepness, steps, surfaces
+from tilescore.batches.surface import gradient, has_relief, reference_steepness, steps, surfaces
 from tilescore.errors import Undefined
 from tilescore.metrics.base import Parts
 from tilescore.metrics.builtin.base import SurfaceMetric
+
+EDGE_PERCENTILE = 85
 
 _PREDICTED, _TRUE, _USABLE = u8(1), u8(2), u8(4)
 _NONE = u8(0)
@@ -36,10 +38,10 @@ def _column_flags(y: int, x: int, flags: Array) -> tuple[u8, u8]:
 
 
 def _matches(y: int, x: int, rows: Rows, flags: Array) -> tuple[i32, i32, i32, i32, i32, i32, i32]:
-    own = flags[y + 2, x + 2]
+    centre = flags[y + 2, x + 2]
     # The 13 pixels within a distance of 2.
     near = flags[y + 2, x] | rows[0][x + 1] | rows[1][x + 2] | rows[0][x + 3] | flags[y + 2, x + 4]
-    usable, true, predicted = own & _USABLE != 0, own & _TRUE != 0, own & _PREDICTED != 0
+    usable, true, predicted = centre & _USABLE != 0, centre & _TRUE != 0, centre & _PREDICTED != 0
     near_true, near_predicted = near & _TRUE != 0, near & _PREDICTED != 0
     return (
         i32(usable),
@@ -55,15 +57,28 @@ def _matches(y: int, x: int, rows: Rows, flags: Array) -> tuple[i32, i32, i32, i
 _match = Kernel(_matches, _column_flags, 4)
 
 
+def _edge_slopes(batch: Batch) -> Array:
+    """For each tile, the slope above which a pixel is an edge. It is infinite on flat ground."""
+    xp = batch.xp
+    slopes: Array
+    if scenes := batch.scene_statistics:
+        slopes = xp.asarray([math.inf if s.edge_slope is None else s.edge_slope for s in scenes])
+    else:
+        true = reference_steepness(batch)
+        pixels = count(true) if batch.has_holes or batch.with_halo else batch.valid
+        [percentile] = percentiles(true, pixels, [EDGE_PERCENTILE])
+        slopes = xp.where(has_relief(batch), percentile, xp.inf)
+    return (slopes * _TIE).astype(f32)
+
+
 @shared
 def _counts(batch: Batch) -> Parts:
-    prediction, reference = surfaces(batch)
-    spacing = steps(batch.pixel_size)
-    [true] = steepness(batch.shape, reference, *spacing).maps()
-    [threshold] = percentiles(true, count(true) if batch.has_holes else batch.valid, [85])
-    threshold = batch.xp.where(has_relief(batch), threshold * _TIE, batch.xp.inf).astype(f32)
-    [flags] = _flags(batch.shape, prediction, true, threshold, *spacing).maps()
-    sums = _match(batch.shape, framed(flags, 2, 0)).sums
+    seen = batch.with_halo or batch
+    sides = surfaces(seen)[0], reference_steepness(seen)
+    [flags] = _flags(seen.shape, *sides, _edge_slopes(batch), *steps(batch.pixel_size)).maps()
+    (top, left), (rows, columns) = batch.corner, batch.shape[2:]
+    near = framed(flags, 2, 0)[..., top : top + rows + 4, left : left + columns + 4]
+    sums = _match(batch.shape, batch.xp.ascontiguousarray(near)).sums
     names = "usable", "predicted", "true", "correct", "found", "near_true", "near_predicted"
     return dict(zip(names, sums, strict=True))
 
@@ -82,6 +97,7 @@ class DbfScore(SurfaceMetric):
     best = "max"
     score_range = 0, 1
     pixelwise = False
+    halo = 3
     needs_pixel_size = True
     aggregations = ("macro", "micro")
 

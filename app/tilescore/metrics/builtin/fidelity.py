@@ -10,6 +10,7 @@ from tilescore.backends.arrays import Array
 from tilescore.backends.kernel import NAN, ONE, Kernel, Number, Pass, f32, f64, shrunk, u32
 from tilescore.backends.windows import gaussian, similarity
 from tilescore.batches.batch import Batch, errors
+from tilescore.batches.stencils import across_cuts
 from tilescore.batches.strata import Totals
 from tilescore.errors import Undefined
 from tilescore.metrics.base import Parts
@@ -89,8 +90,12 @@ class Ssim(ImageMean):
     score_range = -1, 1
     needs_data_range = True
     when_empty = "the tile has no valid 11×11 window"
+    halo = 5
 
     def over(self, batch: Batch) -> Pass:
+        return across_cuts(batch, self._windows)
+
+    def _windows(self, batch: Batch) -> Pass:
         levels = batch.offset.astype(f32), f32(batch.data_range)
         kernel = similarity(gaussian(1.5, 5), 1.0)
         return kernel(shrunk(batch.reference, 10), batch.prediction, batch.reference, *levels)

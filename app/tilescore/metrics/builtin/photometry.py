@@ -243,5 +243,5 @@ def _sun(batch: Batch, photo: Array, spacing: tuple[f32, f32]) -> tuple[Array, A
     # Ground that rises towards the sun faces away from it.
     azimuth = xp.where(o == o, xp.arctan2(-per_east, per_south), 0)
     level, up = math.sin(FITTED_INCIDENCE), math.cos(FITTED_INCIDENCE)
-    found = xp.stack([level * xp.sin(azimuth), -level * xp.cos(azimuth), up + 0 * azimuth])
-    return xp.where(fitted, found, given), fitted
+    vector = xp.stack([level * xp.sin(azimuth), -level * xp.cos(azimuth), up + 0 * azimuth])
+    return xp.where(fitted, vector, given), fitted

@@ -3,6 +3,7 @@
 They compare u, from the prediction, with v, from the reference. For depth these are the depths.
 Elevation has no natural zero, so both are heights over a floor a tenth of R below the reference's
 1st percentile, and at least R/100, where R is the span from its 1st to its 99th percentile.
+The percentiles of a tile that has a scene are those of the scene.
 """
 
 import math
@@ -21,8 +22,17 @@ from tilescore.errors import Undefined
 from tilescore.metrics.base import Parts
 from tilescore.metrics.builtin.base import PassMean, PassRootMean, SurfaceMetric
 
+HEIGHT_PERCENTILES = 1, 99
 PERCENT = f32(100)
 _DECADES = f32(1 / math.log(10))
+
+
+def _low_and_high(batch: Batch) -> Array:
+    """[2, tiles]: the reference's percentiles, less the offset."""
+    if scenes := batch.scene_statistics:
+        ends: Array = batch.xp.asarray([(scene.low, scene.high) for scene in scenes]).T
+        return ends - batch.offset
+    return percentiles(batch.reference, batch.valid, HEIGHT_PERCENTILES)
 
 
 @shared
@@ -35,7 +45,7 @@ def _origin(batch: Batch) -> tuple[Array, Array, Array]:
     if batch.protocol.kind == "depth":
         lift, floor = batch.offset, batch.xp.full(len(batch.offset), batch.protocol.min_depth)
     else:
-        low, high = percentiles(batch.reference, batch.valid, [1, 99])
+        low, high = _low_and_high(batch)
         span = batch.xp.where(high - low >= LEAST_RELIEF, high - low, np.nan)
         lift, floor = 0.1 * span - low, 0.01 * span
     return lift.astype(f32), floor.astype(f32), (floor - lift).astype(f32)
@@ -103,7 +113,11 @@ def _log_errors(batch: Batch) -> Pass:
     return _logarithms(batch.shape, batch.prediction, batch.reference, zero, *_origin(batch))
 
 
-class _Proportional(PassMean, SurfaceMetric):
+class RelativeMetric(SurfaceMetric):
+    """A metric of u and v."""
+
+
+class _Proportional(PassMean, RelativeMetric):
     when_empty = FLAT
 
     def over(self, batch: Batch) -> Pass:
@@ -147,7 +161,7 @@ class Delta3(Delta1):
     output = 4
 
 
-class RmseLog(PassRootMean, SurfaceMetric):
+class RmseLog(PassRootMean, RelativeMetric):
     """Root mean square of d = ln(u/v). The lowest or nearest ground weighs most."""
 
     best = "min"
@@ -159,7 +173,7 @@ class RmseLog(PassRootMean, SurfaceMetric):
         return _log_errors(batch)
 
 
-class Log10(PassMean, SurfaceMetric):
+class Log10(PassMean, RelativeMetric):
     """Mean |log₁₀(u/v)|. The nearest ground weighs most."""
 
     best = "min"
@@ -171,7 +185,7 @@ class Log10(PassMean, SurfaceMetric):
         return _log_errors(batch)
 
 
-class Imae(PassMean, SurfaceMetric):
+class Imae(PassMean, RelativeMetric):
     """Mean absolute error of inverse depth, as KITTI reports it. It barely sees far ground."""
 
     best = "min"
@@ -189,7 +203,7 @@ class Irmse(Imae, PassRootMean):
     output = 1
 
 
-class SiLog(SurfaceMetric):
+class SiLog(RelativeMetric):
     """Scale-invariant error, 100 · the standard deviation of ln(u/v). It is blind to scale."""
 
     best = "min"

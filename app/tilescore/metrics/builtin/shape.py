@@ -8,6 +8,7 @@ from tilescore.backends.arrays import Array
 from tilescore.backends.kernel import ONE, TWO, Kernel, Number, Pass, Rows, f32, shrunk, where_valid
 from tilescore.backends.windows import gaussian, smooth
 from tilescore.batches.batch import Batch, errors, shared
+from tilescore.batches.stencils import across_cuts
 from tilescore.batches.surface import gradient, steps
 from tilescore.metrics.builtin.base import PassMean, PassRootMean, SurfaceMetric
 
@@ -44,14 +45,18 @@ def _angles(
     return between, steeper * steeper
 
 
-@shared
-def _orientation_errors(batch: Batch) -> Pass:
+def _angles_of(batch: Batch) -> Pass:
     sides = batch.prediction, batch.reference
     return _angles(shrunk(batch.reference, 2), *sides, *steps(batch.pixel_size))
 
 
+@shared
+def _orientation_errors(batch: Batch) -> Pass:
+    return across_cuts(batch, _angles_of)
+
+
 class NormalAngularError(PassMean, SurfaceMetric):
-    """Mean angle between the surface normals, without the tile's outer ring.
+    """Mean angle between the surface normals, without the outer ring of pixels.
 
     It is blind to errors in height that leave the slopes as they are.
     """
@@ -60,6 +65,7 @@ class NormalAngularError(PassMean, SurfaceMetric):
     score_range = 0, 180
     unit = "°"
     needs_pixel_size = True
+    halo = 1
     when_empty = "no valid pixel has four valid neighbours"
 
     def over(self, batch: Batch) -> Pass:
@@ -67,7 +73,7 @@ class NormalAngularError(PassMean, SurfaceMetric):
 
 
 class SlopeRmse(NormalAngularError, PassRootMean):
-    """Root mean square difference in slope, atan |∇z|, without the tile's outer ring.
+    """Root mean square difference in slope, atan |∇z|, without the outer ring of pixels.
 
     It is blind to the direction of a slope: an upside-down prediction has the right ones.
     """
@@ -107,8 +113,12 @@ class CurvatureRmse(PassRootMean, SurfaceMetric):
     unit = "1/m"
     needs_pixel_size = True
     when_empty = "the tile has no valid 5×5 block"
+    halo = 6
 
     def over(self, batch: Batch) -> Pass:
+        return across_cuts(batch, self._squares)
+
+    def _squares(self, batch: Batch) -> Pass:
         # A bias has no curvature, but its rounding errors in the blur would.
         error, bias = batch.error, errors(batch).means[0].astype(f32)
         smoothed = smooth(error, bias, gaussian(1.0, 4), "symmetric", holes=batch.has_holes)

@@ -5,6 +5,7 @@ import math
 from tilescore.backends.arrays import Array, padded_index
 from tilescore.backends.kernel import NAN, TWO, Kernel, Number, Pass, Rows, f32, shrunk, where_valid
 from tilescore.batches.batch import Batch, shared
+from tilescore.batches.stencils import across_cuts
 from tilescore.errors import Undefined
 from tilescore.metrics.base import Metric, Parts
 from tilescore.metrics.builtin.fidelity import ImageMean
@@ -53,6 +54,7 @@ class Mge(ImageMean):
     best = "min"
     score_range = 0, None
     when_empty = "the tile has no valid 3×3 window"
+    halo = 1
 
     absolute: bool = False
     """Take the absolute difference instead of its square."""
@@ -64,6 +66,9 @@ class Mge(ImageMean):
         return int(self.absolute)
 
     def over(self, batch: Batch) -> Pass:
+        return across_cuts(batch, self._gaps)
+
+    def _gaps(self, batch: Batch) -> Pass:
         sides = batch.prediction, batch.reference
         if self.band_mean:
             sides = band_mean(batch, "prediction"), band_mean(batch, "reference")
@@ -85,6 +90,7 @@ class TotalVariation(ImageMean):
     best = "min"
     score_range = 0, None
     when_empty = "no valid pixel has valid neighbours below and to its right"
+    halo = 1
 
     anisotropic: bool = False
     """Take |dx| + |dy|."""
@@ -94,6 +100,9 @@ class TotalVariation(ImageMean):
         return int(self.anisotropic)
 
     def over(self, batch: Batch) -> Pass:
+        return across_cuts(batch, self._differences)
+
+    def _differences(self, batch: Batch) -> Pass:
         return _variation(shrunk(batch.prediction, 1), batch.prediction)
 
 

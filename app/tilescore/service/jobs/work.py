@@ -118,18 +118,19 @@ def _score(service: Service, claim: Claim, run: Run) -> None:
 def _fit(service: Service, claim: Claim, run: Run) -> None:
     with service.database.read() as session:
         tiles = files.unread(service, session, run, scenes.supplied(session, run, *claim.tile_ids))
-    scene = align_scene(queries.suite_of(run), list(tiles.values()))
-    ids = {own.id: tile_id for tile_id, own in tiles.items()}
-    found = {
-        ids[own.id]: scenes.TileAlignment(
-            scene=scene, neighbours=[ids[n.id] for n in own.neighbours]
+    suite = queries.suite_of(run)
+    scene = align_scene(suite, list(tiles.values()))
+    ids = {tile.id: tile_id for tile_id, tile in tiles.items()}
+    alignments = {
+        ids[tile.id]: scenes.TileAlignment(
+            scene=scene, neighbours=[ids[neighbour.id] for neighbour in tile.neighbours]
         )
-        for own in with_alignment(list(tiles.values()), scene)
+        for tile in with_alignment(suite, list(tiles.values()), scene)
     }
     with service.database.write() as session:
         run = queries.find(session, run.id, lock=True)
         if claims.complete(session, claim):
-            scenes.record(session, run, found)
+            scenes.record(session, run, alignments)
     service.queue.hint()
 
 

@@ -30,15 +30,15 @@ def unread(
     service: Service, session: Session, run: Run, tile_ids: Iterable[int]
 ) -> dict[int, TileFiles]:
     """Those of the tiles that have a prediction, by row id. Layers are read when asked for."""
-    found = {}
+    tiles = {}
     for ids in chunks(tile_ids):
         uploaded = queries.uploaded_layers(session, run, ids)
         for tile in load_tiles(session, Tile.id.in_(ids)):
-            if "prediction" in (own := uploaded[tile.id]):
-                stored = tile_layers(own, tile.layers).items()
+            if "prediction" in (supplied := uploaded[tile.id]):
+                stored = tile_layers(supplied, tile.layers).items()
                 layers = {name: StoredRaster(service, raster.digest) for name, raster in stored}
-                found[tile.id] = TileFiles(tile.name, layers, tile.metadata, own.keys())
-    return found
+                tiles[tile.id] = TileFiles(tile.name, layers, tile.metadata, supplied.keys())
+    return tiles
 
 
 def ready(
@@ -47,15 +47,15 @@ def ready(
     """`unread`, with each tile's share of its scene's fit where there is one."""
     fits = scenes.alignments(session, run, tile_ids)
     near = {neighbour for fit in fits.values() for neighbour in fit.neighbours}
-    found = unread(service, session, run, near.union(tile_ids))
+    tiles = unread(service, session, run, near.union(tile_ids))
     fitted = {
         tile_id: replace(
-            found[tile_id], alignment=fit.scene, neighbours=[found[n] for n in fit.neighbours]
+            tiles[tile_id], alignment=fit.scene, neighbours=[tiles[n] for n in fit.neighbours]
         )
         for tile_id, fit in fits.items()
     }
     return {
-        tile_id: fitted.get(tile_id, found[tile_id]) for tile_id in tile_ids if tile_id in found
+        tile_id: fitted.get(tile_id, tiles[tile_id]) for tile_id in tile_ids if tile_id in tiles
     }
 
 
@@ -63,13 +63,11 @@ def to_score(
     service: Service, session: Session, run: Run, tile_ids: list[int]
 ) -> tuple[dict[int, str], Iterable[TileFiles]]:
     """The ids of those of the tiles that have a prediction, by row id, and their files."""
-    if scenes.has_fits(run):
-        found = ready(service, session, run, tile_ids)
-        return {tile_id: own.id for tile_id, own in found.items()}, found.values()
-    found, read = unread(service, session, run, tile_ids), suite_of(run.benchmark).layers
-    return {tile_id: own.id for tile_id, own in found.items()}, _fetched(
-        service, found.values(), read
-    )
+    tiles = unread(service, session, run, tile_ids)
+    names = {tile_id: tile.id for tile_id, tile in tiles.items()}
+    if any(scenes.waits(run, tile) for tile in tiles.values()):
+        return names, ready(service, session, run, tile_ids).values()
+    return names, _fetched(service, tiles.values(), suite_of(run.benchmark).layers)
 
 
 def _fetched(
@@ -78,9 +76,9 @@ def _fetched(
     """The tiles with their bytes, asked for in one call so that a remote store can overlap them."""
     wanted = [
         {
-            name: own.digest
-            for name, own in tile.layers.items()
-            if name in read and isinstance(own, StoredRaster)
+            name: layer.digest
+            for name, layer in tile.layers.items()
+            if name in read and isinstance(layer, StoredRaster)
         }
         for tile in tiles
     ]

@@ -1,4 +1,4 @@
-"""Tiles that wait for a fit over their whole scene. The caller holds the run's lock.
+"""Tiles that wait for their whole scene's fit and percentiles. The caller holds the run's lock.
 
 A scene is fitted once it has every tile, or when the run finishes without some. The fit's job adds
 the jobs that score those tiles.
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from sqlalchemy import Engine, bindparam, delete, func, select, update
 from sqlalchemy.orm import Session
 
-from tilescore.datasets.files import SceneAlignment
+from tilescore.datasets.files import SceneAlignment, TileFiles
 from tilescore.datasets.metadata import TileMetadata
 from tilescore.evaluation.tiles import waits_for_scene
 from tilescore.service.benchmarks.queries import StoredTile, suite_of
@@ -33,16 +33,10 @@ class TileAlignment(BaseModel):
 
     scene: SceneAlignment
     neighbours: list[int]
-    """The row ids of the tiles from which a horizontal shift brings pixels."""
+    """The row ids of the tiles from which its halo, and a horizontal shift, take pixels."""
 
 
-def has_fits(run: Run) -> bool:
-    """Whether the run's protocol fits anything to scenes."""
-    protocol = suite_of(run.benchmark).protocol
-    return protocol.coregister or protocol.align_over == "scene"
-
-
-def waits(run: Run, tile: StoredTile) -> bool:
+def waits(run: Run, tile: StoredTile | TileFiles) -> bool:
     """Whether the tile is scored only after its scene's fit."""
     return waits_for_scene(suite_of(run.benchmark).protocol, tile.metadata)
 
@@ -58,27 +52,26 @@ def fit_complete(session: Session, run: Run, changed: Iterable[StoredTile]) -> N
 
 def fit_rest(session: Session, run: Run) -> None:
     """Fit the scenes that a finished run has only part of."""
-    if has_fits(run):
-        for ids in _scenes(session, run).values():
-            if 0 < sum(_count(session, run, part) for part in chunks(ids)) < len(ids):
-                _fit(session, run, ids)
+    for ids in _scenes(session, run).values():
+        if 0 < sum(_count(session, run, part) for part in chunks(ids)) < len(ids):
+            _fit(session, run, ids)
 
 
 def supplied(session: Session, run: Run, first: int) -> list[int]:
     """The row ids of the tiles that the run has, in the scene of a fit's job."""
     [ids] = (ids for ids in _scenes(session, run).values() if ids[0] == first)
-    own = select(Prediction.tile_id).where(Prediction.run_id == run.id, _SUPPLIED)
+    query = select(Prediction.tile_id).where(Prediction.run_id == run.id, _SUPPLIED)
     return [
         tile_id
         for part in chunks(ids)
-        for tile_id in session.scalars(own.where(Prediction.tile_id.in_(part)))
+        for tile_id in session.scalars(query.where(Prediction.tile_id.in_(part)))
     ]
 
 
-def record(session: Session, run: Run, found: Mapping[int, TileAlignment]) -> None:
+def record(session: Session, run: Run, fits: Mapping[int, TileAlignment]) -> None:
     """Store a scene's fit with each of its tiles, and queue them."""
-    for ids in chunks(found):
-        rows = [{"run": run.id, "tile": t, "alignment": found[t].model_dump_json()} for t in ids]
+    for ids in chunks(fits):
+        rows = [{"run": run.id, "tile": t, "alignment": fits[t].model_dump_json()} for t in ids]
         session.connection().execute(_ALIGN, rows)
         uploaded = queries.uploaded_layers(session, run, ids)
         claims.add(
@@ -88,8 +81,8 @@ def record(session: Session, run: Run, found: Mapping[int, TileAlignment]) -> No
 
 def alignments(session: Session, run: Run, tile_ids: list[int]) -> dict[int, TileAlignment]:
     """What those of the tiles whose scene has been fitted were given."""
-    own = Prediction.run_id == run.id, Prediction.tile_id.in_(tile_ids)
-    rows = session.execute(select(Prediction.tile_id, Prediction.alignment).where(*own))
+    wanted = Prediction.run_id == run.id, Prediction.tile_id.in_(tile_ids)
+    rows = session.execute(select(Prediction.tile_id, Prediction.alignment).where(*wanted))
     return {tile_id: TileAlignment.model_validate_json(text) for tile_id, text in rows if text}
 
 
@@ -107,23 +100,26 @@ def _fit(session: Session, run: Run, ids: list[int]) -> None:
 
 
 def _count(session: Session, run: Run, ids: list[int]) -> int:
-    own = Prediction.run_id == run.id, Prediction.tile_id.in_(ids), _SUPPLIED
-    return session.scalar(select(func.count()).where(*own)) or 0
+    wanted = Prediction.run_id == run.id, Prediction.tile_id.in_(ids), _SUPPLIED
+    return session.scalar(select(func.count()).where(*wanted)) or 0
 
 
 def _scenes(session: Session, run: Run) -> dict[str | None, list[int]]:
-    """The row ids of each scene's tiles, in order."""
-    if not (scenes := _remembered(session.connection().engine, run.benchmark_id)):
-        found = defaultdict(list)
-        tiles = select(Tile.id, Tile.facts).where(Tile.benchmark_id == run.benchmark_id)
+    """The row ids of each scene's tiles that wait for it, in order."""
+    if not (cache := _cache(session.connection().engine, run.benchmark_id)):
+        protocol, scenes = suite_of(run.benchmark).protocol, defaultdict(list)
+        tiles = select(Tile.id, Tile.facts).where(
+            Tile.benchmark_id == run.benchmark_id, Tile.facts.contains('"scene"')
+        )
         for tile_id, facts in session.execute(tiles.order_by(Tile.position)):
-            if scene := TileMetadata.model_validate_json(facts or "{}").scene:
-                found[scene].append(tile_id)
-        scenes.update(found)
-    return scenes
+            metadata = TileMetadata.model_validate_json(facts or "{}")
+            if waits_for_scene(protocol, metadata):
+                scenes[metadata.scene].append(tile_id)
+        cache.append(dict(scenes))
+    return cache[0]
 
 
 @lru_cache(maxsize=16)
-def _remembered(engine: Engine, benchmark_id: int) -> dict[str | None, list[int]]:
-    """A place for a revision's scenes, which never change."""
-    return {}
+def _cache(engine: Engine, benchmark_id: int) -> list[dict[str | None, list[int]]]:
+    """Holds a revision's scenes once they have been read. They never change."""
+    return []

@@ -27,7 +27,10 @@ def settings(protocol: Protocol, shown: Collection[str] = Protocol.model_fields)
     """What decides the scores, less the settings that are left as usual or are not `shown`."""
     facts = [("Preset", protocol.extends or "None"), ("Kind", protocol.kind.capitalize())]
     if protocol.kind != "mask":
-        over = f", for each {protocol.align_over}" * (protocol.align != "none")
+        unit = (
+            "scene, or tile without one" if protocol.align_over == "auto" else protocol.align_over
+        )
+        over = f", for each {unit}" * (protocol.align != "none")
         space = _SPACES.get(protocol.fit_space, "") * (protocol.align != "none")
         facts.append(("Alignment", _ALIGNMENTS[protocol.align] + space + over))
     others = protocol.model_dump(exclude_defaults=True, include={*shown} - _SAID_APART)

@@ -1,0 +1,116 @@
+"""Joins a tile to its neighbours in a scene: for its halo, and for a horizontal shift."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilescore.batches.tile import Halo, Tile
+from tilescore.datasets.files import Cut, TileFiles, window_of
+from tilescore.datasets.metadata import Position
+from tilescore.decoding.grids import Grids
+from tilescore.errors import InvalidInput
+from tilescore.rasters import Window
+from tilescore.schemas.protocol import Protocol
+
+_KERNEL_REACH = 3
+"""Of the cubic interpolation that moves a prediction."""
+
+
+class Mosaic:
+    """A decoded tile among its neighbours, which are read only where they are needed."""
+
+    def __init__(self, protocol: Protocol, tile: Tile, files: TileFiles) -> None:
+        self._protocol, self._tile, self._files = protocol, tile, files
+        position = files.metadata.position
+        size = tile.layers["reference"].shape[1:]
+        self.place = window_of(position) if position else Window(0, 0, *size)
+        """The tile's own pixels."""
+
+    def read(self, layer: str, window: Window) -> NDArray[Any]:
+        """A layer over any window, with holes where no tile has it."""
+        centre = self._tile.layers[layer]
+        # The tile comes last, so that it keeps its own values where tiles overlap.
+        pieces = [*self._neighbouring(layer, window), (self.place, centre)]
+        dtype = np.result_type(*(values.dtype for _, values in pieces))
+        shape = len(centre), *window.size
+        # Integers stay integers, since their type gives an image its range.
+        mosaic: NDArray[Any] = (
+            np.full(shape, np.nan, dtype)
+            if dtype.kind == "f"
+            else np.ma.MaskedArray(np.zeros(shape, dtype), True)
+        )
+        for place, values in pieces:
+            there, here = window.within(place), place.within(window)
+            # Grey may be stored as three equal bands.
+            if there and here and (len(values) == len(centre) or 1 in (len(values), len(centre))):
+                part = values[: len(centre), *there.slices].astype(dtype, copy=False)
+                mosaic[:, *here.slices] = np.ma.filled(part, np.nan) if dtype.kind == "f" else part
+        return mosaic
+
+    def moved(self, layer: str, window: Window, offset: tuple[float, float]) -> NDArray[Any]:
+        """`read`, once the layer has been moved by `offset` pixels south and east."""
+        if not any(offset):
+            return self.read(layer, window)
+        from tilescore.rasters.resampling import moved
+
+        around = drawn_on(window, offset)
+        values = self.read(layer, around)
+        values = np.ma.filled(values.astype(np.result_type(np.float32, values.dtype)), np.nan)
+        corner = window.row - around.row - offset[0], window.column - around.column - offset[1]
+        return moved(values, *corner, window.size)
+
+    def halo(self, width: int, names: Collection[str], offset: tuple[float, float] | None) -> Halo:
+        """The named layers, with `width` more pixels wherever the scene has them."""
+        position = self._files.metadata.position
+        assert position
+        window = grown(self._protocol, position, width)
+        layers = {
+            name: self.moved(name, window, offset)
+            if offset and name in ("prediction", *self._tile.predicted)
+            else self.read(name, window)
+            for name in self._tile.layers
+            if name in names
+        }
+        scored = grown(self._protocol, position, 0)
+        return Halo(layers, (scored.row - window.row, scored.column - window.column))
+
+    def _neighbouring(self, layer: str, window: Window) -> Iterator[tuple[Window, NDArray[Any]]]:
+        for other in self._files.neighbours:
+            assert other.metadata.position
+            place = window_of(other.metadata.position)
+            if layer not in other.layers or (needed := window.within(place)) is None:
+                continue
+            # A bad neighbour fails when its own turn comes.
+            with suppress(InvalidInput):
+                grids = Grids(self._protocol, other.id, other.header("reference"))
+                if isinstance(source := other.layers[layer], Cut):
+                    strip = source.part(needed)
+                    yield strip.window, grids.values(layer, strip.read())
+                else:
+                    raster = grids.whole(layer, other.decode(layer))
+                    if raster.header.shape[1:] == place.size and not raster.bands:
+                        yield place, grids.values(layer, raster)
+
+
+def grown(protocol: Protocol, position: Position, width: int) -> Window:
+    """A tile's scored pixels and `width` more each way, as far as the scene's crop allows."""
+    kept = protocol.window(*position.source_size)
+    assert kept, "checked with the tile's position"
+    (top, bottom), (left, right) = (
+        (max(axis.start - width, limit.start), min(axis.stop + width, limit.stop))
+        for axis, limit in zip(window_of(position).slices, kept, strict=True)
+    )
+    return Window(top, left, bottom - top, right - left)
+
+
+def drawn_on(window: Window, offset: tuple[float, float]) -> Window:
+    """The pixels that make up a window's once they are moved."""
+    row, column = (math.floor(-pixels) - _KERNEL_REACH for pixels in offset)
+    rows, columns = (length + 2 * _KERNEL_REACH + 1 for length in window.size)
+    return Window(window.row + row, window.column + column, rows, columns)
