@@ -100,3 +100,25 @@ def test_a_refused_scene_leaves_the_run_usable(server, http, references):
         run.finish()
 
         assert run.wait(PATIENCE).metrics["rmse"].value == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("left_out", [0, 2])
+def test_halos_and_percentiles_are_as_offline_in_any_order(server, references, tmp_path, left_out):
+    protocol = {"extends": "terrain-metric", "crop_border": 3}
+    protocol["metrics"] = ["rmse", "abs_rel", "slope_rmse", "curvature_rmse", "dbf_score"]
+    prediction = GROUND[INSIDE] + np.float32(100) * (np.arange(170) >= 128)
+    folder = tmp_path / "predictions"
+    folder.mkdir()
+
+    with server.client() as client:
+        made = client.create_benchmark(unique(), references, protocol, tile_size=64)
+        run = client.run(made.id, model="m", version="1")
+        for tile in np.random.default_rng(1).permutation(run.missing())[left_out:].tolist():
+            row, column = int(tile[7:12]), int(tile[14:])
+            np.save(folder / f"{tile}.npy", prediction[row : row + 64, column : column + 64])
+            run.put(tile, folder / f"{tile}.npy")
+            run.flush()
+        run.finish(partial=True)
+
+        assert_as_offline(run, tilescore.score(folder, references, protocol, tile_size=64))
+        assert run.view().metrics["slope_rmse"].value > 1

@@ -214,14 +214,14 @@ def test_a_later_fix_outdates_only_the_protocols_that_it_affects(released, monke
     upgrade(released)
     drain(released)
     count = len(runs(released))
-    monkeypatch.setitem(version._FIXES, 3, lambda protocol: protocol.resample is not None)
+    monkeypatch.setitem(version._FIXES, 4, lambda protocol: protocol.resample is not None)
 
     upgrade(released)
     drain(released)
 
-    assert version.scoring_version(resolve("terrain-metric")) == 2
+    assert version.scoring_version(resolve("terrain-metric")) == 3
     assert [(run.benchmark, run.scoring_version) for run in runs(released)[:-count]] == [
-        ("scenes@1", 3)
+        ("scenes@1", 4)
     ]
 
 
