@@ -86,7 +86,7 @@ def test_every_row_and_alias_is_rescored_once_and_old_runs_stay_as_they_were(rel
     assert ranks(released, "scenes") == {"1": (1, 1)}
     for label, rmse in [("b@1", 3), ("b@2", 2)]:
         aliased = view(released, aliases.get(released, caller, label, "production").run)
-        assert (aliased.scoring_version, aliased.metrics["rmse"].value) == (2, rmse)
+        assert (aliased.scoring_version, aliased.metrics["rmse"].value) == (3, rmse)
     assert [view(released, run.id) for run in before] == before
 
 
@@ -145,7 +145,8 @@ def test_unfinished_runs_are_wholly_scored_again_whoever_meets_them_first(releas
 
     for which, rmse in expected.items():
         run = old(released, *which)
-        assert (run.unranked, run.scoring_version, run.progress.scored) == (None, 2, 2)
+        assert (run.unranked, run.progress.scored) == (None, 2)
+        assert run.scoring_version == {"b": 3, "scenes": 2}[which[1]]
         assert run.metrics["rmse"].value == pytest.approx(rmse)
 
 
