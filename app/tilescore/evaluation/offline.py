@@ -37,13 +37,38 @@ def score(
 ) -> Report:
     """Scores a prediction against its reference.
 
-    Each side is an array, a tensor, or the path of a file, folder or archive. `protocol` is a
-    preset's name, a YAML file's path or a mapping. Keywords are protocol settings, such as
-    `pixel_size=1.0`, or layers, such as `mask=valid` and `ortho="ortho.tif"`. With
-    `tile_size`, each reference is a scene that is read and scored in tiles of that many pixels.
+    Parameters
+    ----------
+    prediction, reference : array, tensor or path
+        One tile, a batch of [tiles, bands, rows, columns], or a file, folder or archive.
+    protocol : str, path or mapping
+        A preset's name, a YAML file, or the settings themselves.
+    device : str
+        "cpu", "cuda", or "auto" to choose.
+    tile_size : int, optional
+        Takes each reference as a scene, which is read and scored in tiles of that many pixels.
+    **keywords
+        Protocol settings, such as `pixel_size=1.0`, or layers, such as `mask=valid` and
+        `ortho="ortho.tif"`.
 
-    Bad input and suspect references raise `TilescoreError`. Missing tiles, failed tiles and
-    suspect predictions are in the report's `unranked`.
+    Returns
+    -------
+    Report
+        Missing tiles, failed tiles and suspect predictions are in its `unranked`.
+
+    Raises
+    ------
+    TilescoreError
+        For bad input and suspect references.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tilescore
+    >>> reference = np.arange(64.0).reshape(8, 8)
+    >>> report = tilescore.score(reference + 2, reference, "terrain-metric", pixel_size=1.0)
+    >>> report.metrics["rmse"].value
+    2.0
     """
     names = Protocol.model_fields
     suite, polygons = _suite(
