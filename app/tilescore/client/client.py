@@ -28,9 +28,26 @@ CHECKING_SECONDS = 30.0
 class Client(Standings, Administration):
     """A tilescore server.
 
-    `url` and `token` default to `TILESCORE_URL` and `TILESCORE_TOKEN`, and then to a server that
-    the same user runs on this machine. Every failure is a `TilescoreError`. While the server is
-    restarting or full, a call that is safe to repeat is tried again for `patience` seconds.
+    Every failure is a `TilescoreError`. In the examples, `client` is connected to a server on which
+    the folder `references` is the benchmark `mars`, with two versions of the model `depthfm`.
+
+    Parameters
+    ----------
+    url, token : str, optional
+        They default to `TILESCORE_URL` and `TILESCORE_TOKEN`, and then to a server that the same
+        user runs on this machine.
+    timeout : float
+        Seconds to wait for one answer.
+    patience : float
+        Seconds for which a call that is safe to repeat is tried again, while the server is
+        restarting or full.
+
+    Examples
+    --------
+    >>> import tilescore
+    >>> with tilescore.Client() as client:
+    ...     client.benchmark("mars").tiles
+    12
     """
 
     def __init__(
@@ -55,7 +72,14 @@ class Client(Standings, Administration):
         stack.__exit__(*error)
 
     def close(self) -> None:
-        """Flush every run's handle, and close the connections."""
+        """Flush every run's handle, and close the connections.
+
+        Examples
+        --------
+        >>> import tilescore
+        >>> client = tilescore.Client()
+        >>> client.close()
+        """
         self.__exit__(None, None, None)
 
     def run(
@@ -70,9 +94,27 @@ class Client(Standings, Administration):
     ) -> Run:
         """Open a run.
 
-        With `resume`, this token's open run that has the same arguments is returned, if there is
-        one. Its tiles are kept, so ask for that only if the same weights predict the rest.
-        `encoding` says what its predictions' stored values mean, as in `{"range": [-1, 1]}`.
+        Parameters
+        ----------
+        benchmark : str
+            A name for its latest revision, or a revision such as `mars@2`.
+        model, version : str
+            What made the predictions. A version may also be an integer.
+        metadata : mapping, optional
+            Facts to keep with the run, such as a commit.
+        encoding : mapping, optional
+            What the predictions' stored values mean, as in `{"range": [-1, 1]}`.
+        resume : bool
+            Returns this token's open run that has the same arguments, if there is one. Its tiles
+            are kept, so ask for that only if the same weights predict the rest.
+
+        Examples
+        --------
+        >>> with client.run("mars", model="smooth", version=1) as run:
+        ...     for tile_id in run.missing():
+        ...         run.put(tile_id, f"predictions/{tile_id}.npy")
+        >>> run.wait().status
+        'done'
         """
         new = {
             "benchmark": benchmark,
@@ -100,7 +142,30 @@ class Client(Standings, Administration):
         partial: bool = False,
         progress: Progress | None = None,
     ) -> Run:
-        """Upload a file, folder or archive as a new run, and finish it. A failure cancels it."""
+        """Upload a file, folder or archive as a new run, and finish it. A failure cancels it.
+
+        Parameters
+        ----------
+        prediction : str or path
+            Its files are paired with the benchmark's tiles or scenes by name.
+        benchmark : str
+            A name for its latest revision, or a revision such as `mars@2`.
+        model, version : str
+            What made the predictions. A version may also be an integer.
+        metadata : mapping, optional
+            Facts to keep with the run, such as a commit.
+        encoding : mapping, optional
+            What the predictions' stored values mean, as in `{"range": [-1, 1]}`.
+        partial : bool
+            Allows missing tiles. Such a run is scored, but not ranked.
+        progress : callable, optional
+            Called with how many are sent, and their total.
+
+        Examples
+        --------
+        >>> client.submit("predictions", "mars", model="smooth", version=2).wait().coverage
+        1.0
+        """
         from tilescore.datasets.folders import is_single, open_predictions
         from tilescore.datasets.names import is_cut_from, pair, source_of
 
@@ -145,7 +210,19 @@ class Client(Standings, Administration):
         return run
 
     def get_run(self, run_id: str) -> Run:
-        """A handle on an existing run."""
+        """A handle on an existing run.
+
+        Parameters
+        ----------
+        run_id : str
+            The run's `id`.
+
+        Examples
+        --------
+        >>> [newest] = client.runs("mars", model="depthfm", limit=1)
+        >>> client.get_run(newest.id).view().model
+        'depthfm'
+        """
         return Run(self._connection, run_id)
 
     def runs(
@@ -156,7 +233,20 @@ class Client(Standings, Administration):
         status: RunStatus | None = None,
         limit: int | None = None,
     ) -> list[RunView]:
-        """The runs that this token may read, newest first."""
+        """The runs that this token may read, newest first.
+
+        Parameters
+        ----------
+        benchmark, model, status : str, optional
+            Keeps only the runs that have these.
+        limit : int, optional
+            The most to return.
+
+        Examples
+        --------
+        >>> [run.status for run in client.runs("mars", model="depthfm")]
+        ['done', 'done']
+        """
         return self._connection.items(
             Page[RunView], "runs", limit, benchmark=benchmark, model=model, status=status
         )
@@ -176,10 +266,32 @@ class Client(Standings, Administration):
     ) -> BenchmarkView:
         """Publish a file, folder or archive as a benchmark, or as the next revision of one.
 
-        `inputs` are the layers that `submit` tokens may fetch: by default, `ortho`. A `hidden`
-        benchmark shows its references and the results of single tiles to admins only. With a
-        `tile_size`, each reference is a scene to cut, and blocks of `block_size` pixels can be the
-        units of its statistics.
+        Parameters
+        ----------
+        name : str
+            The benchmark's name.
+        reference : str or path
+            The references, with any other layers.
+        protocol : str, path or mapping
+            A preset's name, a YAML file, or the settings themselves.
+        settings : mapping, optional
+            Settings that override the protocol's.
+        inputs : sequence of str, optional
+            The layers that `submit` tokens may fetch: by default, `ortho`.
+        hidden : bool
+            Shows its references and the results of single tiles to admins only.
+        tile_size : int, optional
+            Takes each reference as a scene, to cut into tiles of that many pixels.
+        block_size : int, optional
+            Makes blocks of that many pixels the units of a cut scene's statistics.
+        progress : callable, optional
+            Called with how many are sent, and their total.
+
+        Examples
+        --------
+        >>> client.create_benchmark("moon", "references", "terrain-metric").id
+        'moon@1'
+        >>> client.delete_benchmark("moon")
         """
         from tilescore.datasets.folders import open_references
         from tilescore.datasets.layout import layer_warnings
@@ -229,37 +341,122 @@ class Client(Standings, Administration):
     def set_visibility(
         self, benchmark: str, *, hidden: bool | None = None, public: bool | None = None
     ) -> BenchmarkView:
-        """Hide all of a benchmark's revisions, or let anybody read their leaderboards."""
+        """Hide all of a benchmark's revisions, or let anybody read their leaderboards.
+
+        Parameters
+        ----------
+        benchmark : str
+            The benchmark's name.
+        hidden, public : bool, optional
+            One that is left out stays as it is.
+
+        Examples
+        --------
+        >>> client.set_visibility("mars", public=False).public
+        False
+        """
         wanted = {"hidden": hidden, "public": public}
         path = route("benchmarks", benchmark)
         return self._connection.call(BenchmarkView, "PATCH", path, json=wanted)
 
     def rescore(self, benchmark: str) -> list[Run]:
-        """Rescore each model version that this revision, with today's metrics, has yet to score."""
+        """Rescore each model version that this revision, with today's metrics, has yet to score.
+
+        Parameters
+        ----------
+        benchmark : str
+            A name for its latest revision, or a revision such as `mars@2`.
+
+        Returns
+        -------
+        list of Run
+            The new runs. There are none if every score is up to date.
+
+        Examples
+        --------
+        >>> client.rescore("mars")
+        []
+        """
         path = route("benchmarks", benchmark, "rescore")
         return [
             self.get_run(r.id) for r in self._connection.call(Page[RunView], "POST", path).items
         ]
 
     def delete_benchmark(self, benchmark: str, *, with_runs: bool = False) -> None:
-        """Delete a revision such as `mars@2`, or for a bare name all of them, for good."""
+        """Delete a revision such as `mars@2`, or for a bare name all of them, for good.
+
+        Parameters
+        ----------
+        benchmark : str
+            A revision, or a name.
+        with_runs : bool
+            Deletes its runs too. Without it, a benchmark that has runs is refused.
+
+        Examples
+        --------
+        >>> benchmark = client.create_benchmark("trial", "references", "terrain-metric")
+        >>> client.delete_benchmark(benchmark.id)
+        """
         path, query = route("benchmarks", benchmark), {"with_runs": with_runs}
         self._connection.send("DELETE", path, query=query, repeatable=False)
 
     def benchmarks(self) -> list[BenchmarkView]:
-        """Every published revision, newest first."""
+        """Every published revision, newest first.
+
+        Examples
+        --------
+        >>> "mars" in [benchmark.name for benchmark in client.benchmarks()]
+        True
+        """
         return self._connection.items(Page[BenchmarkView], "benchmarks")
 
     def benchmark(self, benchmark: str) -> BenchmarkView:
-        """A benchmark's protocol, metrics and layers."""
+        """A benchmark's protocol, metrics and layers.
+
+        Parameters
+        ----------
+        benchmark : str
+            A name for its latest revision, or a revision such as `mars@2`.
+
+        Examples
+        --------
+        >>> client.benchmark("mars").protocol["align"]
+        'affine'
+        """
         return self._connection.call(BenchmarkView, "GET", route("benchmarks", benchmark))
 
     def tiles(self, benchmark: str) -> list[TileView]:
-        """The ids and shapes to predict."""
+        """The ids and shapes to predict.
+
+        Parameters
+        ----------
+        benchmark : str
+            A name for its latest revision, or a revision such as `mars@2`.
+
+        Examples
+        --------
+        >>> tile = client.tiles("mars")[0]
+        >>> tile.id, tile.shape
+        ('gale', (1, 48, 48))
+        """
         return self._connection.items(Page[TileView], route("benchmarks", benchmark, "tiles"))
 
     def layer(self, benchmark: str, tile_id: str, layer: str) -> bytes:
-        """One of a tile's raster files, such as its `ortho`."""
+        """One of a tile's raster files, such as its `ortho`.
+
+        Parameters
+        ----------
+        benchmark : str
+            A name for its latest revision, or a revision such as `mars@2`.
+        tile_id, layer : str
+            A `submit` token may fetch only the layers among the benchmark's `inputs`.
+
+        Examples
+        --------
+        >>> from tilescore.rasters import read_raster
+        >>> read_raster(client.layer("mars", "gale", "ortho")).values.shape
+        (1, 48, 48)
+        """
         return self._connection.send("GET", route("benchmarks", benchmark, "tiles", tile_id, layer))
 
 

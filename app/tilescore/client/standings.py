@@ -24,7 +24,25 @@ class Standings:
     ) -> Leaderboard:
         """One row per model version, or each model's best or latest, ranked by `sort`.
 
-        With `metrics`, rows have only those and the one that ranks.
+        Parameters
+        ----------
+        benchmark : str
+            A name for its latest revision, or a revision such as `mars@2`.
+        sort : str, optional
+            The metric that ranks; by default, the protocol's `rank_by`.
+        slice : mapping, optional
+            Tags' values, or a stratum's class, to narrow the scores to.
+        per_model : {"best", "latest"}, optional
+            Keeps one version of each model.
+        metrics : sequence of str
+            Gives rows only these, and the one that ranks.
+        limit : int, optional
+            The most to return.
+
+        Examples
+        --------
+        >>> client.leaderboard("mars", sort="rmse", slice={"terrain": "crater"}).items[0].rank
+        1
         """
         path = route("benchmarks", benchmark, "leaderboard")
         query = {"sort": sort, "per_model": per_model, "metric": list(metrics)}
@@ -39,7 +57,26 @@ class Standings:
         slice: Mapping[str, str] | None = None,
         limit: int | None = None,
     ) -> Leaderboard:
-        """One model's rows of the leaderboard, oldest version first."""
+        """One model's rows of the leaderboard, oldest version first.
+
+        Parameters
+        ----------
+        benchmark : str
+            A name for its latest revision, or a revision such as `mars@2`.
+        model : str
+            The model's name.
+        sort : str, optional
+            The metric that ranks; by default, the protocol's `rank_by`.
+        slice : mapping, optional
+            Tags' values, or a stratum's class, to narrow the scores to.
+        limit : int, optional
+            The most to return.
+
+        Examples
+        --------
+        >>> [row.model for row in client.history("mars", "depthfm").items]
+        ['depthfm', 'depthfm']
+        """
         path = route("benchmarks", benchmark, "leaderboard", "history")
         return self._board(path, limit, model=model, sort=sort, slice=slice_query(slice))
 
@@ -52,22 +89,79 @@ class Standings:
         slice: Mapping[str, str] | None = None,
         per_model: PerModel | None = None,
     ) -> bytes:
-        """The whole leaderboard as a UTF-8 file."""
+        """The whole leaderboard as a UTF-8 file.
+
+        Parameters
+        ----------
+        benchmark : str
+            A name for its latest revision, or a revision such as `mars@2`.
+        format : str
+            Such as "csv" or "json".
+        sort : str, optional
+            The metric that ranks; by default, the protocol's `rank_by`.
+        slice : mapping, optional
+            Tags' values, or a stratum's class, to narrow the scores to.
+        per_model : {"best", "latest"}, optional
+            Keeps one version of each model.
+
+        Examples
+        --------
+        >>> b"depthfm" in client.export_leaderboard("mars", "csv")
+        True
+        """
         path = route("benchmarks", benchmark, "leaderboard", "export")
         query = {"sort": sort, "slice": slice_query(slice), "per_model": per_model}
         return self._connection.send("GET", path, query={"format": format, **query})
 
     def aliases(self, benchmark: str) -> list[AliasView]:
-        """A benchmark's aliases, each with its run."""
+        """A benchmark's aliases, each with its run.
+
+        Parameters
+        ----------
+        benchmark : str
+            A name for its latest revision, or a revision such as `mars@2`.
+
+        Examples
+        --------
+        >>> {alias.alias: alias.model for alias in client.aliases("mars")}["production"]
+        'depthfm'
+        """
         return self._connection.items(Page[AliasView], route("benchmarks", benchmark, "aliases"))
 
     def alias_history(self, benchmark: str, alias: str) -> list[AliasMove]:
-        """Every promotion to an alias, newest first."""
+        """Every promotion to an alias, newest first.
+
+        Parameters
+        ----------
+        benchmark : str
+            A name for its latest revision, or a revision such as `mars@2`.
+        alias : str
+            A name that runs are promoted to.
+
+        Examples
+        --------
+        >>> client.alias_history("mars", "production")[0].model
+        'depthfm'
+        """
         path = route("benchmarks", benchmark, "aliases", alias, "history")
         return self._connection.items(Page[AliasMove], path)
 
     def delete_alias(self, benchmark: str, alias: str) -> None:
-        """Make an alias mean nothing. Its history stays."""
+        """Make an alias mean nothing. Its history stays.
+
+        Parameters
+        ----------
+        benchmark : str
+            A name for its latest revision, or a revision such as `mars@2`.
+        alias : str
+            A name that runs are promoted to.
+
+        Examples
+        --------
+        >>> client.delete_alias("mars", "v1-anchor")
+        >>> [alias.alias for alias in client.aliases("mars")]
+        ['production']
+        """
         path = route("benchmarks", benchmark, "aliases", alias)
         self._connection.send("DELETE", path, repeatable=False)
 
