@@ -6,7 +6,22 @@ from typing import ClassVar
 
 
 class TilescoreError(Exception):
-    """Base of every error that tilescore raises on purpose."""
+    """Base of every error that tilescore raises on purpose.
+
+    Attributes
+    ----------
+    code : str
+        The stable name of the kind of error, as the API gives it.
+
+    Examples
+    --------
+    >>> import tilescore
+    >>> try:
+    ...     tilescore.score([[1.0, 2.0]], [[1.0, 2.0]], "terrain-metric")
+    ... except tilescore.TilescoreError as error:
+    ...     print(error.code)
+    no_pixel_size
+    """
 
     code: ClassVar[str] = "error"
 
@@ -108,7 +123,27 @@ class InvalidMetric(InvalidInput):
 
 
 class Undefined(Exception):
-    """Raise this from a stage to give a null score, with the message as its reason."""
+    """Raise this from a stage to give a null score, with the message as its reason.
+
+    Parameters
+    ----------
+    reason : str
+        Why the reference gives no score. A null that the prediction causes unranks its run.
+
+    Examples
+    --------
+    >>> from tilescore import Array, Metric, Undefined, score
+    >>> class ReliefRatio(Metric):
+    ...     best = 1
+    ...
+    ...     def calculate_score(self, prediction: Array, reference: Array) -> Array:
+    ...         if not (relief := reference.std((1, 2, 3))).all():
+    ...             raise Undefined("the reference is flat")
+    ...         return prediction.std((1, 2, 3)) / relief
+    >>> report = score([[1, 2]], [[0, 0]], "terrain-metric", pixel_size=1, metrics=[ReliefRatio])
+    >>> report.tiles[0].reasons
+    {'ReliefRatio': 'the reference is flat'}
+    """
 
 
 def listed(names: Iterable[str], limit: int = 10) -> str:

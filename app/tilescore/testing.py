@@ -68,6 +68,7 @@ def check_metric(
     Examples
     --------
     >>> from tilescore import Array, Metric
+    >>> from tilescore.testing import check_metric
     >>> class Backwards(Metric):
     ...     best = "max"
     ...

@@ -57,7 +57,33 @@ def read_header(source: Source) -> Header:
 
 
 def read_raster(source: Source) -> Raster:
-    """A file's values, with scale and offset applied and holes marked."""
+    """A file's values, with scale and offset applied and holes marked.
+
+    Parameters
+    ----------
+    source : pathlib.Path or bytes
+        A file, or the bytes of one, as `Client.layer` gives them.
+
+    Returns
+    -------
+    Raster
+        Its `values` are [bands, rows, columns], in the file's own row order. Holes are NaN, or
+        masked if it holds integers.
+
+    Raises
+    ------
+    TilescoreError
+        If it is no raster, or is too large.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import numpy as np
+    >>> from tilescore.rasters import read_raster
+    >>> np.save("heights.npy", [[1.0, np.nan, 3.0]])
+    >>> read_raster(Path("heights.npy")).values.tolist()
+    [[[1.0, nan, 3.0]]]
+    """
     kind = file_format(source)
     if kind in arrays.FORMATS:
         return arrays.read_raster(source, kind)

@@ -232,7 +232,32 @@ class Summary(Breakdown):
 
 
 class Report(Summary):
-    """The result of offline scoring."""
+    """The result of offline scoring.
+
+    Attributes
+    ----------
+    metrics : dict
+        Each metric's `value` over all tiles, with the spread of the tiles' scores.
+    tiles : list
+        Each tile's `scores`, its `reasons` for any null, and its `error` if it failed.
+    strata, curves : dict
+        The results by stratum and class, and the curves by name.
+    coverage : float
+        The mean share of valid pixels that have a prediction.
+    warnings : list of str
+        What looked odd in the input.
+    unranked : str or None
+        Why these numbers cannot be ranked against others.
+    maps : dict
+        The pixel maps of metrics with `reduction: none`, by metric and then by tile.
+
+    Examples
+    --------
+    >>> import tilescore
+    >>> report = tilescore.score([[1, 5]], [[0, 2]], "terrain-metric", pixel_size=1)
+    >>> report.metrics["mae"].value, report.tiles[0].scores["mae"], report.coverage
+    (2.0, 2.0, 1.0)
+    """
 
     tiles: list[TileResult]
     depends_on_tiling: list[str] = Field(default_factory=list, exclude_if=lambda names: not names)

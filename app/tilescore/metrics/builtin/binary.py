@@ -103,7 +103,26 @@ class TrueNegatives(TruePositives):
 
 
 class CountRatio(MaskMetric):
-    """A score from the four counts. It is null where the reference has no yes, and 0 for 0/0."""
+    """A score from the four counts. It is null where the reference has no yes, and 0 for 0/0.
+
+    Write `ratio`, of the true and false positives and negatives. The protocol's `threshold` is
+    applied, and the counts pool over tiles and strata.
+
+    Parameters
+    ----------
+    **options
+        Values for the fields that the subclass declares.
+
+    Examples
+    --------
+    >>> from tilescore import CountRatio, score
+    >>> class Specificity(CountRatio):
+    ...     def ratio(self, tp, fp, fn, tn):
+    ...         return tn / (tn + fp)
+    >>> report = score([[0.9, 0.6, 0.2]], [[1, 0, 0]], "binary-mask", metrics=[Specificity])
+    >>> report.metrics["Specificity"].value
+    0.5
+    """
 
     best = "max"
     score_range = 0, 1

@@ -60,7 +60,7 @@ class Brier(Metric):
     best = "min"
 
     def pointwise(self, prediction: Probabilities, reference: Array) -> Array:
-        is_true = reference == np.arange(prediction.shape[1])[:, None, None]
+        is_true = reference == np.arange(prediction.shape[1], like=prediction)[:, None, None]
         return ((prediction - is_true) ** 2).sum(1, keepdims=True)
 
 
