@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache
 from types import CodeType, FunctionType
@@ -33,7 +34,12 @@ def compile_driver(
     # Numba keys its cache on the driver's file alone, so the formula goes into the name.
     facts = repr([signature, sorted(_FAST_MATH), *_fingerprint(driver)])
     digest = hashlib.sha256(facts.encode()).hexdigest()[:16]
-    dispatcher = cached(driver, f"{pixel.__name__}_{digest}", pipeline_class=_NoAliasing, **OPTIONS)
+    options = {"pipeline_class": _NoAliasing, **OPTIONS}
+    # Loading kept code imports its kernel's module, which code run by `exec` does not have.
+    if pixel.__module__ in sys.modules:
+        dispatcher = cached(driver, f"{pixel.__name__}_{digest}", **options)
+    else:
+        dispatcher = numba.njit(nogil=True, **options)(driver)
     with numba.core.event.install_listener("numba:compile", _CompileLogger()):
         compiled: _Function = dispatcher.compile(signature)
     return compiled
@@ -119,8 +125,11 @@ def _fingerprint(value: object) -> Iterator[object]:
     """All that decides what a pixel function computes: its code, constants and helpers."""
     if isinstance(value, FunctionType):
         code: CodeType = value.__code__
+        yield value.__module__
         yield code.co_code, code.co_consts, code.co_names, value.__annotations__.get("return")
         for used in _used_by(value):
             yield from _fingerprint(used)
     elif isinstance(value, int | float | tuple | np.generic):
         yield value
+    elif isinstance(value, np.ndarray):
+        yield value.dtype, value.tolist()
