@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.workloads import WORKLOADS, disagreements, workload
 from tests.gpu import pretend
+from tests.plugins.example import tilescore_example
 from tests.rasters.files import npy
 from tilescore import Array, Metric
 from tilescore.backends import devices
@@ -14,6 +15,7 @@ from tilescore.evaluation.suite import Suite
 from tilescore.evaluation.tiles import score_tiles
 from tilescore.metrics import registry
 from tilescore.metrics.resolving import resolve
+from tilescore.testing import Trial
 
 
 @pytest.fixture
@@ -133,3 +135,16 @@ def test_without_a_gpu_auto_takes_the_cpu_and_cuda_is_an_error():
 
     with pytest.raises(NoGpu, match=r"No GPU can be used: .* --device cpu"):
         devices.choose("cuda")
+
+
+@pytest.mark.parametrize("metric", ["VolumeError", "Brier", "Detail", "BendError"])
+def test_a_plug_in_gets_its_inputs_on_the_gpu(stand_in, metric):
+    trial = Trial.of(getattr(tilescore_example, metric), (6, 7), 2, {})
+    tile = trial.tile(0)
+    if "lr" in tile.layers:
+        tile.layers["lr"][0, 2, 3] = np.nan
+
+    [record] = Suite(trial.suite.protocol, stand_in).score([tile])
+
+    assert record.error is None
+    assert record.scores[metric] == pytest.approx(trial.score(tile))

@@ -1,5 +1,8 @@
 """What a plug-in can read and declare, offline."""
 
+import os
+import subprocess
+import sys
 from collections.abc import Mapping
 
 import numpy as np
@@ -327,3 +330,31 @@ def test_a_kernel_sees_across_strata_and_skips_holes():
 def test_a_kernel_must_say_what_it_returns():
     with pytest.raises(TilescoreError, match="does not say what it returns"):
         Kernel(lambda y, x, values: (values[y, x],))
+
+
+def test_kept_code_serves_a_kernel_that_has_moved_or_has_no_module(tmp_path):
+    source = """
+import numpy as np
+from tilescore import Kernel
+@Kernel
+def doubled(y, x, values) -> tuple[np.float32]:
+    return (2 * values[y, x],)
+assert doubled((1, 1, 1, 1), np.ones((1, 1, 1, 1), np.float32)).sums == 2
+"""
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    for module in ("first", "second"):
+        (folder := tmp_path / module).mkdir()
+        (folder / f"{module}.py").write_text(source)
+        program = f"import {module}; exec({source!r}, {{'__name__': 'cell'}})"
+
+        subprocess.run([sys.executable, "-c", program], cwd=folder, env=env, check=True)
+
+
+def test_a_native_layer_on_other_ground_is_refused(tmp_path):
+    save(tmp_path / "reference.tif", FLAT)
+    save(tmp_path / "lr.tif", LR)  # Its pixels are no larger, so it covers only a corner.
+
+    with pytest.raises(TilescoreError) as refusal:
+        value(example.Detail, FLAT, tmp_path / "reference.tif", lr=tmp_path / "lr.tif")
+
+    assert refusal.value.code == "grid_mismatch"
