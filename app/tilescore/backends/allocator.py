@@ -13,7 +13,7 @@ from typing import Any
 
 from llvmlite.binding import add_symbol
 from numba.types import CPointer, ExternalFunction, intp, void
-from numpy._core import _multiarray_umath
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from tilescore.backends.compiling import c_callback
 

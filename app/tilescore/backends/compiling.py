@@ -55,7 +55,7 @@ def cached(function: _Function, name: str = "", **options: Any) -> Any:
     return _with_disk_cache(numba.njit(nogil=True, **options)(function))
 
 
-def c_callback(function: FunctionType, signature: Any) -> Any:
+def c_callback(function: Any, signature: Any) -> Any:
     """`function` compiled for C to call at its `address`, and kept on disk as by `cached`."""
     inline(*_used_by(function))
     function.__qualname__ = f"{function.__name__}_{get_host_cpu_name()}"
