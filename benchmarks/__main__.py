@@ -17,6 +17,7 @@ PARTS = (
     "terrain",
     "peers",
     "dem_accuracy",
+    "strata",
     "suspicions",
     "starting",
     "offline",

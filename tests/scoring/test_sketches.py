@@ -39,4 +39,4 @@ def test_a_state_does_not_grow_with_its_tile():
 
     table = suite(**POOLED).score([tile(prediction=errors, reference=0 * errors)])
 
-    assert len(table[Key("nmad")].states[""]["means"].values) < 1500
+    assert len(table[Key("nmad")].states[""]["knots"].values) < 200

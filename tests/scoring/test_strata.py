@@ -9,6 +9,9 @@ import tilescore
 from tests.scoring.surfaces import holes, stored, suite, terrain, tile
 from tilescore import Array, Metric
 from tilescore.errors import InvalidProtocol, MissingLayer
+from tilescore.metrics import registry
+from tilescore.metrics.base import Curve
+from tilescore.metrics.builtin.wrappers import Wrapper
 
 PREDICTION, REFERENCE, _ = terrain(0, (96, 128))
 ERROR = PREDICTION - REFERENCE
@@ -73,10 +76,39 @@ def test_a_class_has_the_metrics_of_its_pixels(stratum, label, inside):
     )
 
 
+def taking_strata(kind):
+    """The built-in metrics of a kind of data that do, but for curves and wrappers."""
+    return [
+        name
+        for name, metric in registry.BUILT_IN.items()
+        if kind in metric.kinds
+        and not issubclass(metric, Curve | Wrapper)
+        and metric.model_construct().pixelwise
+    ]
+
+
+@pytest.mark.parametrize("name", sorted({*taking_strata("image"), *taking_strata("mask")}))
+def test_a_stratum_and_a_mask_of_a_metrics_own_mean_the_same_on_images_and_masks(name):
+    metric, rng = registry.find(name), np.random.default_rng(0)
+    sides, preset = rng.integers(0, 256, (2, 3, *COVER.shape), np.uint8), "image"
+    if "image" not in metric.kinds:
+        preset = "binary-mask" if metric.labels == "binary" else "segmentation"
+        bands = 1 if metric.labels == "binary" else 3
+        chances = rng.dirichlet([1] * 3, COVER.shape).transpose(2, 0, 1)[:bands]
+        sides = chances, rng.integers(0, max(bands, 2), COVER.shape)
+    entry = {"metric": name, "params": {"label": 1} if name == "class_iou" else {}}
+    metrics = [entry, {**entry, "name": "by_mask", "inputs": {"mask": "inside"}}]
+    strata = {"s": {"of": "inside"}}
+
+    report = tilescore.score(*sides, preset, strata=strata, metrics=metrics, inside=COVER == 1)
+
+    expected = report.strata["s"]["1"].metrics[name].value
+    assert expected is not None
+    assert report.metrics["by_mask"].value == pytest.approx(expected, rel=1e-4)
+
+
 @pytest.mark.parametrize("align", ["none", "affine"])
-@pytest.mark.parametrize(
-    "name", ["rmse", "nmad", "abs_rel", "si_log", "slope_rmse", "curvature_rmse"]
-)
+@pytest.mark.parametrize("name", taking_strata("elevation"))
 def test_a_stratum_a_slope_range_and_a_mask_of_a_metrics_own_mean_the_same(name, align):
     metrics = [
         name,
@@ -84,9 +116,11 @@ def test_a_stratum_a_slope_range_and_a_mask_of_a_metrics_own_mean_the_same(name,
         {"metric": name, "name": "by_mask", "inputs": {"mask": "steep"}},
     ]
 
-    report = score(strata=BY_SLOPE, metrics=metrics, steep=SLOPE >= 45, align=align)
+    sides = PREDICTION + 500, REFERENCE + 500
+    report = score(*sides, strata=BY_SLOPE, metrics=metrics, steep=SLOPE >= 45, align=align)
 
     expected = pytest.approx(report.strata["slope"]["45-90"].metrics[name].value, rel=1e-4)
+    assert report.metrics["by_slope"].value is not None
     assert report.metrics["by_slope"].value == expected
     assert report.metrics["by_mask"].value == expected
     assert report.strata["slope"]["45-90"].metrics["by_slope"].value == expected

@@ -80,7 +80,7 @@ def _driver(pixel: _Function, columns: _Function | None, summing: bool) -> _Func
     def drive(shape: Any, arguments: Any, rows: Any, margins: Any, out: Any) -> None:
         tiles, bands, height, width = shape
         for tile, band in np.ndindex(tiles, bands):
-            own = _select(arguments, tile, band)
+            of_band = _select(arguments, tile, band)
             for y in range(height):
                 if columns is not None:
                     left = len(margins) // 2
@@ -89,7 +89,7 @@ def _driver(pixel: _Function, columns: _Function | None, summing: bool) -> _Func
                         start, length, _ = _stretch(inner, part)
                         for step in range(length):
                             x = start + step
-                            column = columns(y, x, *own)
+                            column = columns(y, x, *of_band)
                             for k in range(len(rows)):
                                 rows[k][np.uint64(left + x)] = column[k]
                     for place in range(len(margins)):
@@ -102,7 +102,11 @@ def _driver(pixel: _Function, columns: _Function | None, summing: bool) -> _Func
                     start, length, repeated = _stretch(width, part)
                     for step in range(length):
                         x = start + step
-                        values = pixel(y, x, *own) if columns is None else pixel(y, x, rows, *own)
+                        values = (
+                            pixel(y, x, *of_band)
+                            if columns is None
+                            else pixel(y, x, rows, *of_band)
+                        )
                         if summing:
                             sums = _add(sums, values, (part == 0) | (step >= repeated))
                         else:

@@ -63,20 +63,20 @@ def _keep_lanes(
             bits = builder.ctpop(builder.bitcast(mask, ir.IntType(_LANES)))
             return builder.zext(bits, context.get_value_type(types.intp))
 
-        own, (centre, low, high) = builder.load(address(0), align=4), map(spread, given[2:5])
-        distance = call(f"llvm.fabs.v{_LANES}f32", builder.fsub(own, centre))
-        own = builder.select(builder.fcmp_ordered("==", centre, centre), distance, own)
-        lower = builder.fcmp_ordered("<", own, low)
-        inside = builder.and_(builder.not_(lower), builder.fcmp_ordered("<=", own, high))
+        lanes, (centre, low, high) = builder.load(address(0), align=4), map(spread, given[2:5])
+        distance = call(f"llvm.fabs.v{_LANES}f32", builder.fsub(lanes, centre))
+        lanes = builder.select(builder.fcmp_ordered("==", centre, centre), distance, lanes)
+        lower = builder.fcmp_ordered("<", lanes, low)
+        inside = builder.and_(builder.not_(lower), builder.fcmp_ordered("<=", lanes, high))
         compress = f"llvm.experimental.vector.compress.v{_LANES}f32"
-        builder.store(call(compress, own, inside, vector(ir.Undefined)), address(5), align=4)
+        builder.store(call(compress, lanes, inside, vector(ir.Undefined)), address(5), align=4)
         return context.make_tuple(builder, signature.return_type, [tally(lower), tally(inside)])
 
     counts = types.UniTuple(types.intp, 2)
     return counts(values, types.intp, centre, low, high, kept, types.intp), generate
 
 
-def _extents(values: Array, bits: Array, found: Array) -> None:
+def _extents(values: Array, bits: Array, extents: Array) -> None:
     """Each row's least and greatest value and their count, in one pass.
 
     `bits` is the same memory as integers, whose minimum LLVM vectorises as it does no float's.
@@ -94,8 +94,8 @@ def _extents(values: Array, bits: Array, found: Array) -> None:
             count = whole(count + present)
         ends[0] = least ^ most if least < 0 else least
         ends[1] = greatest ^ most if greatest < 0 else greatest
-        found[0, tile], found[1, tile] = ends.view(values.dtype)
-        found[2, tile] = count
+        extents[0, tile], extents[1, tile] = ends.view(values.dtype)
+        extents[2, tile] = count
 
 
 extents = {np.dtype(kind): cached(_extents, f"extents_{kind}") for kind in ("float32", "float64")}
@@ -112,6 +112,23 @@ def tally(bins: Array, counts: Array) -> None:
         counts[0, rest] += 1
 
 
+@cached
+def leading_bits(bits: Array, shift: int) -> tuple[Array, Array]:
+    """Which values of `bits >> shift` occur among float32 numbers that are no holes, how often."""
+    size, whole = 1 << (32 - shift), len(bits) // 4
+    # Equal neighbours take turns among rows, which contend for the cache if they are 4 KiB apart.
+    turns = np.zeros((4, size + 16), np.int32)
+    for step in range(whole):
+        for turn in range(4):
+            turns[turn, bits[np.uint64(4 * step + turn)] >> np.uint32(shift)] += 1
+    for rest in bits[4 * whole :]:
+        turns[0, rest >> np.uint32(shift)] += 1
+    counts, hole = turns[0] + turns[1] + turns[2] + turns[3], 0x7F800000 >> shift
+    counts[hole : size // 2] = counts[size // 2 + hole :] = 0
+    used = np.flatnonzero(counts)
+    return used.astype(np.int16), counts[used].astype(np.int32)
+
+
 def _class_sums(maps: Any, codes: Array, top: int, left: int, totals: Array) -> None:
     """Add each map, and then 1, to `totals[map, tile, class]` wherever the first has a value.
 
@@ -119,16 +136,17 @@ def _class_sums(maps: Any, codes: Array, top: int, left: int, totals: Array) -> 
     """
     tiles, bands, rows, columns = maps[0].shape
     classes, zero = totals.shape[2], maps[0].dtype.type(0)
-    counted, present = np.empty(columns, np.int32), np.zeros(classes + 1, np.bool_)
+    counted = np.empty(columns, np.int32)
     for tile, band, y in np.ndindex(tiles, bands, rows):
         first, row_codes = maps[0][tile, band, y], codes[tile, 0, top + y, left:]
         for x in range(columns):
             counted[x] = row_codes[x] if first[x] == first[x] else classes
+        present = np.uint64(0)  # A bit for each class. Past 64 classes, several share one.
         for x in range(columns):
-            present[np.uint32(counted[x])] = True
+            present |= np.uint64(counted[x] < classes) << np.uint64(counted[x] & 63)
         for code in range(classes):
-            if present[code]:
-                present[code], count, wanted = False, np.int32(0), np.int32(code)
+            if present >> np.uint64(code & 63) & np.uint64(1):
+                count, wanted = np.int32(0), np.int32(code)
                 for x in range(columns):
                     count = np.int32(count + (counted[x] == wanted))
                 totals[len(maps), tile, code] += count

@@ -2,14 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from enum import IntEnum
 
 import numpy as np
 
 from tilescore.backends.arrays import Array, loops, namespace, on_host, per_tile, to_host
 from tilescore.backends.kernel import NAN, Kernel, Number, f32
 
+MOST_KNOTS = 512
+"""In a sketch, at 8 bytes each."""
 _WORTH_SAMPLING = 128 * 128
 """Smaller tiles are sorted sooner than a sample can narrow them down."""
+
+
+class Deviation(IntEnum):
+    """The outputs of `deviations`."""
+
+    SIGNED, ABSOLUTE, SQUARED = range(3)
 
 
 @Kernel
@@ -40,14 +49,14 @@ def percentiles(
     else:
         from tilescore.backends.cuda_selection import ranked
     below, above = ranked(flat, indices).astype(float).reshape(2, *positions.shape)
-    found: Array = below + (above - below) * (positions % 1)
-    return found
+    interpolated: Array = below + (above - below) * (positions % 1)
+    return interpolated
 
 
 def by_sorting(rows: Array, indices: Array) -> Array:
     """[n, rows]: the value at each index of its sorted row. Holes sort last."""
-    found: Array = np.sort(rows)[np.arange(len(rows)), indices]
-    return found
+    ranked: Array = np.sort(rows)[np.arange(len(rows)), indices]
+    return ranked
 
 
 def _by_sampling(values: Array, count: float, centre: f32, ranks: Sequence[float]) -> list[float]:
@@ -57,7 +66,7 @@ def _by_sampling(values: Array, count: float, centre: f32, ranks: Sequence[float
     sample = values[:: int(3 * len(values) ** (1 / 3)) | 1]
     sample = sample.copy() if math.isnan(centre) else abs(sample - centre)
     sample.sort()
-    size, kept, found = int(sample.searchsorted(NAN)), np.empty_like(values), []
+    size, kept, results = int(sample.searchsorted(NAN)), np.empty_like(values), []
     for rank in ranks:
         position, middle = (count - 1) * rank / 100, int(size * rank / 100)
         lower, upper = math.floor(position), math.ceil(position)
@@ -71,21 +80,21 @@ def _by_sampling(values: Array, count: float, centre: f32, ranks: Sequence[float
         kept[:inside].partition(upper - below)
         above = kept.item(upper - below)
         beneath = float(kept[: upper - below].max()) if lower < upper else above
-        found.append(beneath + (above - beneath) * (position - lower))
-    return found
+        results.append(beneath + (above - beneath) * (position - lower))
+    return results
 
 
 def tally(bins: Array, size: int) -> list[tuple[Array, Array]]:
     """On the host, for each tile: which bins under `size` occur, and how often."""
     flat, xp = bins.reshape(len(bins), -1), namespace(bins)
     if 8 * size > flat.shape[1]:  # Most of a table would be empty.
-        return [np.unique(own, return_counts=True) for own in to_host(flat)]
+        return [np.unique(tile, return_counts=True) for tile in to_host(flat)]
     if xp is np:
         turns = np.zeros((len(flat), 8, size), np.int32)
-        for own, counts in zip(flat, turns, strict=True):
-            loops().tally(own, counts)
+        for tile, counts in zip(flat, turns, strict=True):
+            loops().tally(tile, counts)
         table = turns.sum(axis=1)
     else:
         apart = flat + size * xp.arange(len(flat))[:, None]
         table = to_host(xp.bincount(apart.ravel(), minlength=len(flat) * size)).reshape(-1, size)
-    return [(found := counts.nonzero()[0], counts[found]) for counts in table]
+    return [(used := counts.nonzero()[0], counts[used]) for counts in table]

@@ -1,73 +1,190 @@
-"""Quantile sketches: a bounded summary of a tile's values, from which pooled quantiles follow.
+"""Quantile sketches: a bounded summary of a tile's values, from which pooled percentiles follow.
 
-The sorted values are cut into buckets, each of which keeps its count and its mean. As in DDSketch
-(Masson et al. 2019), buckets widen in proportion to their distance from a centre. That centre is
-the tile's median, so a large bias costs no accuracy. No bucket holds over a 512th of the values
-either, which keeps a second mode sharp. A mean is exact where values are equal, as integers are.
+A sketch is the curve of the sorted values, simplified to a few of its points as Douglas and Peucker
+simplify a line. It keeps each knot's value, and the count of values since the knot before, which
+are taken to be evenly spaced. A negative count is of values that all equal their knot. The first
+knot needs none before it, so sketches merge by concatenation.
+
+The tolerance is a share of the spread of the nearby values. So a bias costs no accuracy, each mode
+is as sharp as it needs to be, and a value that many pixels share is kept exactly.
 """
 
+import heapq
+import math
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
+from numba.extending import register_jitable
 
 from tilescore.backends.arrays import Array
+from tilescore.backends.compiling import cached
+from tilescore.backends.selection import MOST_KNOTS
 
-_EQUAL_SHARES = 512
-_GAPS = 256
-_THINNED_SIZE = 8192
-_SORTED_WHOLE = 500_000
-_DISTANCES = (2 ** (np.arange(32 * 64) / 64) - 1) / 4
-"""Of the buckets' edges from the centre, in units of half the interquartile range: 64 an octave."""
+_TOLERANCE = 0.005
+"""As a share of the range of the eighth of the values above or below, whichever is narrower."""
+_PROBES = 21
+"""Sorted values only rise, so a few points show how far a stretch of them is from straight."""
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+_THINNED_KNOTS = 8192
+_TINY = 1e-300
 
 
-def sketch(values: Array) -> tuple[Array, Array]:
-    """The means and the counts of the buckets of float32 values with holes."""
+def in_order(values: Array) -> Array:
+    """Float32 values, sorted and without their holes."""
     ordered = np.sort(values, axis=None)
-    ordered = ordered[: ordered.searchsorted(np.float32(np.nan))]
-    if not (size := len(ordered)):
-        return ordered, np.zeros(0, np.int32)
-    lower, centre, upper = ordered[[size // 4, size // 2, 3 * size // 4]].tolist()
-    spread = (upper - lower) / 2 or float(ordered[-1] - ordered[0]) / 2**16
-    edges = (centre + spread * np.concatenate([-_DISTANCES, _DISTANCES])).astype(np.float32)
-    shares = np.arange(_EQUAL_SHARES + 1) * size // _EQUAL_SHARES
-    # Where values are sparse, one of them can decide a quantile, so the widest gaps are kept too.
-    gaps = np.diff(ordered)
-    widest = 1 + gaps.argpartition(-_GAPS)[-_GAPS:] if len(gaps) > _GAPS else shares
-    cuts = np.unique(np.concatenate([ordered.searchsorted(edges), shares, widest]))
-    counts = np.diff(cuts).astype(np.int32)
-    return (np.add.reduceat(ordered, cuts[:-1], dtype=float) / counts).astype(np.float32), counts
+    return ordered[: ordered.searchsorted(np.float32(np.nan))]
 
 
-def quantile(means: Array, counts: Array, share: float) -> float:
-    """The quantile of any number of sketches together, interpolated as `numpy.quantile` does."""
-    position = (int(counts.sum(dtype=np.int64)) - 1) * share
-    if len(means) > _SORTED_WHOLE:
-        means, counts, position = _around(means, counts, share, position)
-    below, above = _at_ranks(means, counts, np.array([np.floor(position), np.ceil(position)]))
-    return float(below) + (float(above) - float(below)) * float(position % 1)
+@cached
+def sketch(ordered: Array) -> tuple[Array, Array]:
+    """The knots and the counts that stand for sorted values."""
+    if len(ordered) < 2:
+        return ordered.copy(), np.ones(len(ordered), np.int32)
+    ranks, stretches = [0, len(ordered) - 1], [_stretch(ordered, 0, len(ordered) - 1)]
+    needed = 2
+    while stretches[0][0] < -1 and needed < MOST_KNOTS - 1:
+        _, start, worst, stop = heapq.heappop(stretches)
+        # A run of equal values is taken whole.
+        inside = ordered[start : stop + 1]
+        first = start + np.searchsorted(inside, ordered[worst])
+        last = start + np.searchsorted(inside, ordered[worst], "right") - 1
+        ranks.extend((first, last))
+        # A run needs a second knot only while a stretch leads up to it.
+        needed += 1 + (start + 1 < first < last)
+        needed -= last + 1 == stop < len(ordered) - 1 and ordered[stop] == ordered[stop + 1]
+        heapq.heappush(stretches, _stretch(ordered, start, first))
+        heapq.heappush(stretches, _stretch(ordered, last, stop))
+    ends = np.unique(np.array(ranks))
+    knots, counts = ordered[ends], np.ones(len(ends), np.int32)
+    counts[1:] = np.diff(ends)
+    is_kept = np.ones(len(ends), np.bool_)
+    for knot in range(1, len(ends)):
+        if counts[knot - 1] == 1 and knots[knot - 1] == knots[knot]:
+            counts[knot], is_kept[knot - 1] = -counts[knot] - 1, False
+    return knots[is_kept], counts[is_kept]
 
 
-def thinned(means: Array, counts: Array) -> tuple[Array, Array]:
+@register_jitable  # type: ignore[untyped-decorator]
+def _stretch(ordered: Array, start: int, stop: int) -> tuple[float, int, int, int]:
+    """Minus the worst deviation from a line, in tolerances; then the start, its rank, the stop."""
+    reach, inner = max(len(ordered) // 8, 1), stop - start - 1
+    low, rise = np.float64(ordered[start]), np.float64(ordered[stop]) - ordered[start]
+    most, worst = 0.0, start
+    for probe in range(min(_PROBES, inner)):
+        # Evenly spaced probes could all meet the line, on the even steps of whole numbers.
+        step = probe if inner <= _PROBES else int((0.5 + probe * _GOLDEN_RATIO) % 1 * inner)
+        rank = start + 1 + step
+        value = np.float64(ordered[rank])
+        below = value - ordered[rank - reach] if rank >= reach else math.inf
+        above = ordered[rank + reach] - value if rank + reach < len(ordered) else math.inf
+        deviation = abs(value - low - rise * (rank - start) / (stop - start))
+        # Beside tiles of less spread, the values nearest the median decide a pooled deviation.
+        nearness = min(1, 1 / 8 + abs(rank - len(ordered) // 2) / reach)
+        tolerances = deviation / (_TOLERANCE * nearness * min(below, above) + 1e-60)
+        if tolerances > most:
+            most, worst = tolerances, rank
+    return -most, start, worst, stop
+
+
+def sorted_percentile(ordered: Array, percent: float, centre: float | None) -> float:
+    """The percentile of sorted values or, given a `centre`, of their distances from it."""
+    return _percentile(partial(_sorted_rank, ordered), len(ordered), percent, centre)
+
+
+def pooled_percentile(knots: Array, counts: Array, percent: float, centre: float | None) -> float:
+    """`sorted_percentile` of any number of sketches together."""
+    # One mix of types is compiled, and arrays that were read from Arrow are not writable.
+    knots, counts = np.require(knots, np.float32, "CW"), np.require(counts, np.int32, "CW")
+    size = int(abs(counts).sum(dtype=np.int64))
+    return _percentile(partial(_pooled_rank, knots, counts), size, percent, centre)
+
+
+def thinned(knots: Array, counts: Array) -> tuple[Array, Array]:
     """Many sketches as one of bounded size, by keeping the values at evenly spaced ranks."""
-    if len(means) <= _THINNED_SIZE:
-        return means, counts
-    cuts = np.arange(_THINNED_SIZE + 1) * counts.sum(dtype=np.int64) // _THINNED_SIZE
-    return _at_ranks(means, counts, (cuts[:-1] + cuts[1:]) // 2), np.diff(cuts)
+    if len(knots) <= _THINNED_KNOTS:
+        return knots, counts
+    ends, draws = abs(counts).cumsum(dtype=np.int64), np.arange(max(len(knots), 2**16))
+    # One value from each equal share of the sketches, at a place that favours no rank.
+    ranks = ((draws + draws * _GOLDEN_RATIO % 1) * (ends[-1] / len(draws))).astype(np.int64)
+    knot = ends.searchsorted(ranks, "right")
+    share = (ends[knot] - 1 - ranks) / abs(counts[knot]) * (counts[knot] > 1)
+    sample = np.sort(knots[knot] + share * (knots[knot - 1] - knots[knot]))
+    kept = sample[(2 * np.arange(_THINNED_KNOTS) + 1) * len(sample) // (2 * _THINNED_KNOTS)]
+    cuts = np.arange(_THINNED_KNOTS + 1) * ends[-1] // _THINNED_KNOTS
+    return kept.astype(np.float32), -np.diff(cuts).astype(np.int32)
 
 
-def _at_ranks(means: Array, counts: Array, ranks: Array) -> Array:
-    order = means.argsort()
-    values: Array = means[order[counts[order].cumsum(dtype=np.int64).searchsorted(ranks, "right")]]
-    return values
+def _percentile(
+    ranked: Callable[[int, float], float], size: int, percent: float, centre: float | None
+) -> float:
+    """Interpolated as `numpy.percentile` does. To `ranked`, a centre of NaN is none."""
+    if not size:
+        return math.nan
+    rank, share = divmod((size - 1) * percent / 100, 1)
+    centre = math.nan if centre is None else centre
+    below = ranked(int(rank), centre)
+    return below + (ranked(int(rank) + 1, centre) - below) * share if share else below
 
 
-def _around(
-    means: Array, counts: Array, share: float, position: float
-) -> tuple[Array, Array, float]:
-    """The buckets near a rank, as a sample finds them, and the rank among those. Else all."""
-    sample = means[::101], counts[::101]
-    low, high = (quantile(*sample, min(max(share + step, 0), 1)) for step in (-0.02, 0.02))
-    is_below = means < low
-    near = np.flatnonzero((means <= high) & ~is_below)
-    among = position - int((counts * is_below).sum(dtype=np.int64))
-    if 0 <= among <= counts[near].sum(dtype=np.int64) - 1:
-        return means[near], counts[near], among
-    return means, counts, position
+@cached
+def _sorted_rank(ordered: Array, rank: int, origin: float) -> np.float64:
+    centre = np.float32(origin)
+    if np.isnan(centre):
+        return np.float64(ordered[rank])
+    # The values that are nearest to the centre lie side by side, so only their start is sought.
+    start, latest = 0, len(ordered) - 1 - rank
+    while start < latest:
+        middle = (start + latest) // 2
+        if centre - ordered[middle] > ordered[middle + rank + 1] - centre:
+            start = middle + 1
+        else:
+            latest = middle
+    return np.float64(max(centre - ordered[start], ordered[start + rank] - centre))
+
+
+@cached
+def _pooled_rank(knots: Array, counts: Array, rank: int, centre: float) -> float:
+    """Bisects for the value of a rank. Settled knots drop out, so it costs a few passes."""
+    low, high = np.nextafter(np.float64(knots.min()), -np.inf), np.float64(knots.max())
+    if not np.isnan(centre):
+        low, high = -_TINY, max(high - centre, centre - low)
+    unsettled, remaining, settled = np.arange(len(knots), dtype=np.uint32), len(knots), 0
+    while np.nextafter(low, high) < high:
+        middle = (low + high) / 2
+        total, kept = settled, 0
+        for knot in unsettled[:remaining]:
+            least = _at_most(knots, counts, knot, low, centre)
+            if least == _at_most(knots, counts, knot, high, centre):
+                settled, total = settled + least, total + least
+            else:
+                unsettled[kept], kept = knot, kept + 1
+                total += _at_most(knots, counts, knot, middle, centre)
+        remaining = kept
+        low, high = (low, middle) if total > rank else (middle, high)
+        # A perfect prediction's 0 would take a thousand halvings.
+        if abs(low) + abs(high) < 1e-46:
+            return 0.0
+    return float(high)
+
+
+@register_jitable(forceinline=True, _nrt=False)  # type: ignore[untyped-decorator]
+def _at_most(knots: Array, counts: Array, knot: int, limit: float, centre: float) -> int:
+    """How many of a knot's values, or of their distances from `centre`, are at most `limit`."""
+    count, last = abs(np.int64(counts[knot])), np.float64(knots[knot])
+    before = np.float64(knots[knot - 1]) if counts[knot] > 1 else last
+    if np.isnan(centre):
+        return _steps(before, last, count, limit)
+    before, last = before - centre, last - centre
+    under = count if last < -limit else 0
+    if before < -limit <= last:
+        under = min(math.ceil((-limit - before) / (last - before) * count), count) - 1
+    return max(_steps(before, last, count, limit) - under, 0)
+
+
+@register_jitable(forceinline=True, _nrt=False)  # type: ignore[untyped-decorator]
+def _steps(before: float, last: float, count: int, limit: float) -> int:
+    """How many of `count` even steps from `before` to `last` end at most at `limit`."""
+    if limit >= last or limit <= before:
+        return count if limit >= last else 0
+    return min(int((limit - before) / (last - before) * count), count - 1)

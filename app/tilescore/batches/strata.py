@@ -57,7 +57,7 @@ class Classes(Groups):
         self.pixels = self.totals_of([batch.reference[:, :1]]).count.reshape(len(codes), -1)
 
     def totals(self, terms: Pass) -> Totals:
-        # Metrics share passes. Each is kept with its totals, so that its id stays its own.
+        # Metrics share passes. Each is kept with its totals, so that no other gets its id.
         if id(terms) not in self._totals:
             self._totals[id(terms)] = terms, self.totals_of(terms.maps())
         return self._totals[id(terms)][1]
@@ -138,7 +138,7 @@ def classify(batch: Batch, name: str, stratum: Stratum) -> Classes:
         return Classes(
             batch, _binned(values, np.array(stratum.edges, values.dtype)), stratum.labels
         )
-    names = stratum.names or _values_as_names(name, values)
+    names = stratum.names or {n: str(n) for n in class_values(name, stratum, values) or [0]}
     labels = stratum.labels or list(names.values())
     # Whole numbers are binned like any others, with the bins between them in no class.
     listed = np.array(sorted(names), values.dtype)
@@ -164,11 +164,17 @@ def _binned(values: Array, edges: Array, numbers: Array | None = None) -> Array:
     return codes
 
 
-def _values_as_names(name: str, values: Array) -> dict[int, str]:
-    distinct = np.unique(values[values == values])
+def class_values(name: str, stratum: Stratum, values: Array) -> list[int]:
+    """The values that occur in a stratum's layer and stand for a class."""
+    # Only a pixel that differs from the one before it can bring a new value.
+    flat = values.ravel()
+    starts = np.concatenate([flat[:1], flat[1:][flat[1:] != flat[:-1]]])
+    distinct = np.unique(starts[starts == starts])
+    if stratum.names:
+        return [int(value) for value in distinct[np.isin(distinct, list(stratum.names))]]
     if len(distinct) > MAX_STRATUM_CLASSES or (distinct % 1).any():
         raise InvalidInput(
             f"The layer of the stratum {name} does not hold at most {MAX_STRATUM_CLASSES} whole "
             "numbers. Give the stratum its `edges`, or its `names`."
         )
-    return {int(value): str(int(value)) for value in distinct} or {0: "0"}
+    return [int(value) for value in distinct]

@@ -8,14 +8,19 @@ from tilescore.datasets.files import TileFiles
 from tilescore.decoding.grids import Grids
 from tilescore.decoding.layers import decode_layers
 from tilescore.errors import SuspectReference
+from tilescore.evaluation.sizing import ResultsSize
 from tilescore.evaluation.suite import Suite
 from tilescore.metrics.checks import check_shapes
 from tilescore.schemas.report import Findings, Suspicion
 
 
 def check_references(suite: Suite, tiles: Iterable[TileFiles]) -> None:
-    """Reads each tile's reference and mask, one tile at a time, and refuses those misread."""
-    findings = {files.id: _findings(suite, files) for files in tiles}
+    """Reads the references, masks and strata, a tile at a time, and refuses those misread.
+
+    It also refuses more tiles and classes than a worker can pool.
+    """
+    size = ResultsSize(suite)
+    findings = {files.id: _findings(suite, files, size) for files in tiles}
     refuse_suspect_references(judge(suite.protocol, findings, len(findings)))
 
 
@@ -25,12 +30,14 @@ def refuse_suspect_references(suspicions: Iterable[Suspicion]) -> None:
         raise SuspectReference(" ".join(messages))
 
 
-def _findings(suite: Suite, files: TileFiles) -> Findings:
-    read = "reference", *mask_layers(suite.protocol)
+def _findings(suite: Suite, files: TileFiles, size: ResultsSize) -> Findings:
+    strata = [stratum.layer for stratum in suite.protocol.strata.values() if stratum.layer]
+    read = "reference", *mask_layers(suite.protocol), *strata
     rasters = {name: files.decode(name) for name in read if name in files.layers}
     grids = Grids(suite.protocol, files.id, rasters["reference"].header)
     grids.check({name: raster.header for name, raster in rasters.items()})
     layers, _, origin = decode_layers(grids, rasters)
-    for band in split_bands(files.id, layers).values():
+    for band in (bands := split_bands(files.id, layers)).values():
         check_shapes(suite.protocol, files.id, band)
+    size.add(bands)
     return examine_reference(suite.protocol, Tile(files.id, layers), origin)

@@ -61,8 +61,8 @@ def header_of(data: bytes) -> dict[str, str]:
 def _encode(
     rows: Mapping[Key, Rows], outcomes: list[TileOutcome], tiles: int, header: Mapping[str, str]
 ) -> bytes:
-    own_rows = np.arange(len(outcomes), dtype=np.int32)
-    groups = [_Group(("", "", ""), own_rows, np.full(len(outcomes), np.nan), {}, {})]
+    outcome_rows = np.arange(len(outcomes), dtype=np.int32)
+    groups = [_Group(("", "", ""), outcome_rows, np.full(len(outcomes), np.nan), {}, {})]
     groups += [group for key, each in rows.items() for group in _groups(key, each)]
     sizes = [len(group.tiles) for group in groups]
     starts, total = np.cumsum([0, *sizes]).tolist(), sum(sizes)
@@ -146,22 +146,22 @@ def _decode(batch: Any) -> dict[Key, Rows]:
         )
         if not metric:
             continue
-        own_tiles, key = tiles[start:stop], Key(metric, stratum)
+        group_tiles, key = tiles[start:stop], Key(metric, stratum)
         rows = table.get(key) or Rows.empty(_tile_count(batch))
         reasons, states_by_band = dict(rows.reasons), dict(rows.states)
         if not band:
-            rows.scores[own_tiles] = scores[start:stop]
+            rows.scores[group_tiles] = scores[start:stop]
             if (texts := batch["reason"][start:stop]).null_count < stop - start:
                 reasons = dict(
                     zip(
-                        _valid(texts, own_tiles).tolist(),
+                        _valid(texts, group_tiles).tolist(),
                         texts.drop_null().to_pylist(),
                         strict=True,
                     )
                 )
         state: State = {}
         for name in state_columns:
-            state |= _part(name, batch[name][start:stop], own_tiles)
+            state |= _part(name, batch[name][start:stop], group_tiles)
         if state:
             states_by_band[band] = state
         table[key] = Rows(rows.scores, reasons, states_by_band)

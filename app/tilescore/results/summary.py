@@ -61,8 +61,8 @@ def _summaries(
     """Of every metric on whole tiles, or of those that a stratum has."""
     results = {}
     for name in metrics.metrics:
-        if (own := rows.get(Key(name, stratum))) or not stratum:
-            results[name] = _summary(metrics.scorers.get(name), own or Rows.empty(tiles))
+        if (measured := rows.get(Key(name, stratum))) or not stratum:
+            results[name] = _summary(metrics.scorers.get(name), measured or Rows.empty(tiles))
     if total.TOTAL in results and metrics.weights:
         keys = {name: metrics.metrics[name].rank_key(results[name]) for name in metrics.weights}
         results[total.TOTAL].value, results[total.TOTAL].reason = total.add_up(

@@ -1,18 +1,22 @@
 """The size of the error e: the aligned prediction less the reference."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tilescore.backends.arrays import Array, namespace, to_host
+from tilescore.backends.arrays import Array, to_host
 from tilescore.backends.kernel import Pass
-from tilescore.backends.selection import percentiles
-from tilescore.backends.sketches import quantile, sketch, thinned
+from tilescore.backends.selection import Deviation, percentiles
 from tilescore.batches.batch import Batch, errors, shared
 from tilescore.batches.strata import Groups, Totals
 from tilescore.metrics.base import Combination, Metric, Parts
 from tilescore.metrics.builtin.base import PassMean, PassRootMean
+
+Percentile = Callable[[float, Any], Any]
+"""Takes a percentage, and a centre or None. With a centre, it is of the distances from that."""
 
 
 class _OfError(PassMean):
@@ -30,6 +34,7 @@ class Bias(_OfError):
     """
 
     best = 0.0
+    output = Deviation.SIGNED
 
     def parts(self, batch: Batch, totals: Pass | Totals) -> Parts:
         # What rounding leaves of errors that cancel would otherwise rank aligned models.
@@ -42,7 +47,7 @@ class Mae(_OfError):
 
     best = "min"
     score_range = 0, None
-    output = 1
+    output = Deviation.ABSOLUTE
 
 
 class Rmse(_OfError, PassRootMean):
@@ -50,11 +55,11 @@ class Rmse(_OfError, PassRootMean):
 
     best = "min"
     score_range = 0, None
-    output = 2
+    output = Deviation.SQUARED
 
 
-class _ErrorQuantile(Metric):
-    """A metric of the errors' quantiles. A tile's is exact, and tiles pool by their sketches."""
+class OfPercentiles(Metric):
+    """A metric of the errors' percentiles. A tile's is exact, and tiles pool by their sketches."""
 
     best = "min"
     score_range = 0, None
@@ -64,66 +69,75 @@ class _ErrorQuantile(Metric):
 
     @property
     def reductions(self) -> Mapping[str, Combination]:  # type: ignore[override]
-        return dict.fromkeys(("exact", "means", "counts") if self._is_pooled else ("exact",), "cat")
+        return dict.fromkeys(("exact", "knots", "counts") if self._is_pooled else ("exact",), "cat")
 
     @abstractmethod
-    def exact(self, errors: Array, pixels: Array) -> Array:
-        """The score of each tile, given its errors and how many are not holes."""
-
-    @abstractmethod
-    def from_sketches(self, means: Array, counts: Array) -> float:
-        """The score of several tiles together."""
+    def formula(self, percentile: Percentile) -> Any:
+        """The score, given a way to take the errors' percentiles."""
 
     def calculate_score(self, batch: Batch) -> Parts:
-        sketches = _sketches(batch) if self._is_pooled else {}
-        return {"exact": self.exact(batch.error, batch.scored), **sketches}
+        if self._is_pooled:
+            return self.calculate_groups(batch, None)
 
-    def calculate_groups(self, batch: Batch, groups: Groups) -> Parts:
+        def percentile(percent: float, distance_from: Any) -> Array:
+            if distance_from is not None:
+                distance_from = batch.xp.zeros(batch.shape[0]) + distance_from
+            return percentiles(batch.error, batch.scored, [percent], distance_from)[0]  # type: ignore[no-any-return]
+
+        return {"exact": self.formula(percentile)}
+
+    def calculate_groups(self, batch: Batch, groups: Groups | None) -> Parts:
         """`calculate_score`, with an entry for each group of each tile."""
-        exact = [
-            self.exact(errors[None, None, None], np.array([len(errors)]))[0]
-            if len(errors)
-            else np.nan
-            for errors in groups.split(batch.error)
-        ]
+        from tilescore.backends.sketches import sorted_percentile
+
+        exact = [self.formula(partial(sorted_percentile, e)) for e in _sorted_errors(batch, groups)]
         return {"exact": np.array(exact), **(_sketches(batch, groups) if self._is_pooled else {})}
 
     def finalize(self, exact: Array, **sketches: Array) -> float:
-        return float(exact[0]) if len(exact) == 1 else self.from_sketches(**sketches)
+        if len(exact) == 1:
+            return float(exact[0])
+        from tilescore.backends.sketches import pooled_percentile
+
+        return float(
+            self.formula(partial(pooled_percentile, sketches["knots"], sketches["counts"]))
+        )
 
     def condense(self, exact: Array, **sketches: Array) -> Parts:
         """Many tiles' parts in a bounded size, so that an interval can pool them many times."""
-        return {"exact": exact, **dict(zip(("means", "counts"), thinned(**sketches), strict=True))}
+        from tilescore.backends.sketches import thinned
+
+        return {"exact": exact, **dict(zip(("knots", "counts"), thinned(**sketches), strict=True))}
 
 
 @shared
-def _sketches(batch: Batch, groups: Groups | None = None) -> Parts:
+def _sorted_errors(batch: Batch, groups: Groups | None) -> list[Array]:
+    from tilescore.backends.sketches import in_order
+
     errors = to_host(batch.error) if groups is None else groups.split(batch.error)
-    return dict(zip(("means", "counts"), zip(*map(sketch, errors), strict=True), strict=True))
+    return [in_order(each) for each in errors]
 
 
-class Nmad(_ErrorQuantile):
+@shared
+def _sketches(batch: Batch, groups: Groups | None) -> Parts:
+    from tilescore.backends.sketches import sketch
+
+    knots, counts = zip(*map(sketch, _sorted_errors(batch, groups)), strict=True)
+    return {"knots": knots, "counts": counts}
+
+
+class Nmad(OfPercentiles):
     """Normalised median absolute deviation, 1.4826 · median |e − median e|.
 
     It is the standard deviation of normal errors, and is blind to bias and to outliers.
     """
 
-    def exact(self, errors: Array, pixels: Array) -> Array:
-        [median] = percentiles(errors, pixels, [50])
-        [deviation] = percentiles(errors, pixels, [50], distance_from=median)
-        return 1.4826 * deviation  # type: ignore[no-any-return]
-
-    def from_sketches(self, means: Array, counts: Array) -> float:
-        deviations = abs(means.astype(float) - quantile(means, counts, 0.5))
-        return 1.4826 * quantile(deviations, counts, 0.5)
+    def formula(self, percentile: Percentile) -> Any:
+        median = percentile(50.0, None)
+        return 1.4826 * percentile(50.0, median)
 
 
-class Le90(_ErrorQuantile):
+class Le90(OfPercentiles):
     """Linear error at 90%: the 90th percentile of |e|. It is blind to the worst tenth."""
 
-    def exact(self, errors: Array, pixels: Array) -> Array:
-        zero = namespace(errors).zeros(len(errors))
-        return percentiles(errors, pixels, [90], distance_from=zero)[0]  # type: ignore[no-any-return]
-
-    def from_sketches(self, means: Array, counts: Array) -> float:
-        return quantile(abs(means), counts, 0.9)
+    def formula(self, percentile: Percentile) -> Any:
+        return percentile(90.0, 0.0)

@@ -27,7 +27,7 @@ class PassMean(Metric):
 
     aggregations: ClassVar[tuple[Aggregate, ...]] = ("macro", "micro")
     output: ClassVar[int] = 0
-    """Which of the kernel's outputs."""
+    """Which of the kernel's outputs, by the name that an `IntEnum` beside the kernel gives it."""
     when_empty: ClassVar[str] = "no pixel counts"
     """The reason for a null, where the pass covers no pixel."""
 
@@ -40,7 +40,7 @@ class PassMean(Metric):
         if not values.size:
             raise Undefined(self.when_empty)
         top, left = (
-            (whole - own) // 2 for whole, own in zip(batch.shape[2:], values.shape[2:], strict=True)
+            (tile - part) // 2 for tile, part in zip(batch.shape[2:], values.shape[2:], strict=True)
         )
         return placed(values, batch.shape[2:], top, left, np.nan)
 

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from enum import IntEnum
 from typing import ClassVar
 
 from pydantic import NonNegativeFloat
@@ -25,7 +26,6 @@ from tilescore.errors import InvalidProtocol, Undefined
 from tilescore.metrics.base import Metric, Parts
 from tilescore.metrics.builtin.base import PassMean
 from tilescore.schemas.protocol import Protocol
-from tilescore.schemas.report import Best
 
 NO_PROBABILITIES = "the prediction holds no probabilities"
 LEAST_PROBABILITY = f32(1e-7)
@@ -48,6 +48,10 @@ class MaskMetric(Metric):
             )
 
 
+class _Outcome(IntEnum):
+    TRUE_POSITIVE, FALSE_POSITIVE, FALSE_NEGATIVE, TRUE_NEGATIVE = range(4)
+
+
 @Kernel
 def _outcomes(
     y: int, x: int, prediction: Array, reference: Array, threshold: Number
@@ -66,14 +70,10 @@ def outcomes(batch: Batch) -> Pass:
     return _outcomes(batch.shape, batch.prediction, batch.reference, threshold)
 
 
-class TruePositives(PassMean, MaskMetric):
-    """How many pixels are predicted yes, and are. Saying yes everywhere has the most."""
-
-    best: ClassVar[Best] = "max"
+class _OutcomeCount(PassMean, MaskMetric):
     score_range = 0, None
     unit = "px"
     aggregations = ("micro", "macro")
-    output: ClassVar[int] = 0
 
     def over(self, batch: Batch) -> Pass:
         return outcomes(batch)
@@ -82,24 +82,32 @@ class TruePositives(PassMean, MaskMetric):
         return sum
 
 
-class FalsePositives(TruePositives):
+class TruePositives(_OutcomeCount):
+    """How many pixels are predicted yes, and are. Saying yes everywhere has the most."""
+
+    best = "max"
+    output = _Outcome.TRUE_POSITIVE
+
+
+class FalsePositives(_OutcomeCount):
     """How many pixels are predicted yes, and are not. Saying no everywhere has none."""
 
     best = "min"
-    output = 1
+    output = _Outcome.FALSE_POSITIVE
 
 
-class FalseNegatives(TruePositives):
+class FalseNegatives(_OutcomeCount):
     """How many pixels are predicted no, and are yes. Saying yes everywhere has none."""
 
     best = "min"
-    output = 2
+    output = _Outcome.FALSE_NEGATIVE
 
 
-class TrueNegatives(TruePositives):
+class TrueNegatives(_OutcomeCount):
     """How many pixels are predicted no, and are. Saying no everywhere has the most."""
 
-    output = 3
+    best = "max"
+    output = _Outcome.TRUE_NEGATIVE
 
 
 class CountRatio(MaskMetric):

@@ -5,16 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from tilescore.backends.arrays import Array, to_host
-from tilescore.backends.selection import tally
+from tilescore.backends.arrays import Array, loops, to_host
 from tilescore.batches.batch import Batch
 from tilescore.batches.strata import Groups
 from tilescore.metrics.base import Combination, Curve, Parts
 
 _SHIFT = 21
 """A float32's leading 11 bits are its sign and its logarithm, to four steps an octave."""
-_BINS = 2**11 + 16
-"""With some to spare, since rows of counts that are 4 KiB apart contend for the cache."""
 _LEAST_ERROR = 2.0**-20
 
 
@@ -45,10 +42,6 @@ class ErrorDistribution(Curve):
 
 
 def _histograms(errors: list[Array]) -> Parts:
-    bins, pixels = [], []
-    for error in errors:
-        [(used, counts)] = tally((error.view(np.uint32) >> _SHIFT)[None], _BINS)
-        is_number = used & 0x3FC != 0x3FC  # A hole has every bit of its exponent set.
-        bins.append(used[is_number].astype(np.int16))
-        pixels.append(counts[is_number])
+    bits = (np.ascontiguousarray(error).ravel().view(np.uint32) for error in errors)
+    bins, pixels = zip(*(loops().leading_bits(each, _SHIFT) for each in bits), strict=True)
     return {"bins": bins, "pixels": pixels}
