@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 from scipy import ndimage, stats
 
-from tilescore.backends.sketches import sketch
+from tilescore.backends.sketches import in_order, sketch
 from tilescore.datasets.blocks import with_blocks
 from tilescore.datasets.metadata import TileMetadata
 from tilescore.evaluation.suite import suite_for
@@ -139,7 +139,7 @@ def quantile_coverage(metric, scenes, trials):
         parts = [
             {
                 "exact": np.array([score]),
-                **dict(zip(("means", "counts"), sketch(tile), strict=True)),
+                **dict(zip(("knots", "counts"), sketch(in_order(tile.astype("f4"))), strict=True)),
             }
             for score, tile in zip(scores, errors, strict=True)
         ]

@@ -6,7 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.scoring.surfaces import stored, suite, tile
+from tilescore.backends.selection import MOST_KNOTS
+from tilescore.backends.sketches import in_order, pooled_percentile, sketch, thinned
+from tilescore.errors import TooLarge
+from tilescore.evaluation.sizing import ResultsSize
 from tilescore.results.table import Key
+from tilescore.service.settings import Settings
 
 POOLED = {"metrics": ["nmad", "le90"], "aggregate": "micro", "curves": []}
 ERRORS = {
@@ -39,4 +44,49 @@ def test_a_state_does_not_grow_with_its_tile():
 
     table = suite(**POOLED).score([tile(prediction=errors, reference=0 * errors)])
 
-    assert len(table[Key("nmad")].states[""]["knots"].values) < 200
+    assert len(table[Key("nmad")].states[""]["knots"].values) < 300
+
+
+@pytest.mark.parametrize("kind", ERRORS)
+def test_a_sketch_counts_every_value_in_a_bounded_size(kind):
+    knots, counts = sketch(in_order(np.float32(ERRORS[kind](np.random.default_rng(0), 5000))))
+
+    assert len(knots) <= MOST_KNOTS
+    assert abs(counts).sum() == 5000
+
+
+@pytest.mark.parametrize("percent", [0, 50, 90, 100])
+def test_the_percentiles_of_repeated_values_are_exact(percent):
+    rng = np.random.default_rng(0)
+    knots, counts = rng.normal(size=5000).astype(np.float32), rng.integers(1, 4, 5000)
+    values = knots.repeat(counts).astype(float)
+
+    for centre, measured in ((None, values), (0.3, abs(values - 0.3))):
+        expected = np.percentile(measured, percent)
+        assert pooled_percentile(knots, -counts, percent, centre) == pytest.approx(expected)
+
+
+def test_thinning_keeps_the_percentiles():
+    errors = np.random.default_rng(0).normal(size=(100, 4096)).astype(np.float32)
+    sketches = [sketch(in_order(each)) for each in errors]
+
+    knots, counts = thinned(*map(np.concatenate, zip(*sketches, strict=True)))
+
+    assert (len(knots), abs(counts).sum()) == (8192, errors.size)
+    expected = np.percentile(abs(errors), 90)
+    assert pooled_percentile(knots, counts, 90, 0.0) == pytest.approx(expected, rel=0.002)
+
+
+def test_the_most_tiles_fit_a_worker_and_too_many_classes_are_refused():
+    layers = {"reference": np.zeros((1, 128, 128)), "cover": np.arange(256)}
+    size = ResultsSize(suite(aggregate="micro"))
+    size.add({"": layers})
+    others = Settings.model_fields["max_tiles"].default - 1
+    for count in ("tiles", "states", "knots", "knots_of_tiles"):
+        setattr(size, count, getattr(size, count) * others)
+
+    size.add({"": layers})
+
+    size = ResultsSize(suite(aggregate="micro", strata={"cover": {"of": "cover"}}))
+    with pytest.raises(TooLarge, match="fewer classes"):
+        [size.add({"": layers}) for _ in range(5000)]

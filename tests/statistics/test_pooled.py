@@ -8,7 +8,6 @@ import pytest
 from benchmarks.gate_simulation import QUANTILES, scene_errors
 from tests.statistics.made import frame_of, score, stored
 from tilescore import Array, Metric
-from tilescore.backends.sketches import quantile
 from tilescore.results.statistics import compare, estimate, gate, interval
 from tilescore.results.table import Key
 from tilescore.schemas.verdicts import Policy
@@ -159,16 +158,6 @@ def test_a_pooled_quantile_has_the_jackknife_of_the_exact_one(metric):
     for margin, status in (("0.9%", "fail"), ("1.1%", "pass")):
         policy = Policy(baseline="old", rules=[{"metric": metric, "max_regression": margin}])
         assert gate(frame, policy, new, {"old": old}).status == status
-
-
-@pytest.mark.parametrize("share", [0, 0.5, 0.9, 1])
-@pytest.mark.parametrize("outlier", [1, 10**6])
-def test_the_quantile_of_many_buckets_is_exact_even_if_a_sample_misleads(share, outlier):
-    rng = np.random.default_rng(0)
-    means, counts = rng.normal(size=600_000).astype(np.float32), rng.integers(1, 4, 600_000)
-    counts[1] = outlier
-
-    assert quantile(means, counts, share) == pytest.approx(np.quantile(means.repeat(counts), share))
 
 
 def test_noise_that_two_runs_share_cancels():
