@@ -117,7 +117,9 @@ def test_a_stratum_a_slope_range_and_a_mask_of_a_metrics_own_mean_the_same(name,
     ]
 
     sides = PREDICTION + 500, REFERENCE + 500
-    report = score(*sides, strata=BY_SLOPE, metrics=metrics, steep=SLOPE >= 45, align=align)
+    settings = {"strata": BY_SLOPE, "metrics": metrics, "align": align, "data_range": 1000}
+
+    report = score(*sides, steep=SLOPE >= 45, **settings)
 
     expected = pytest.approx(report.strata["slope"]["45-90"].metrics[name].value, rel=1e-4)
     assert report.metrics["by_slope"].value is not None
