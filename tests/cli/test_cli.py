@@ -14,7 +14,7 @@ from tests.service.terrain import SHAPE, TILES, npy, predictions, references, un
 from tilescore.cli import main
 from tilescore.cli.reports import print_summary
 from tilescore.cli.tables import print_table
-from tilescore.schemas.report import MetricSummary
+from tilescore.schemas.report import MetricSummary, Report
 from tilescore.service.benchmarks.queries import layer_bytes
 from tilescore.service.tokens.access import identify
 
@@ -260,7 +260,9 @@ def test_the_librarys_notices_go_to_standard_error(monkeypatch):
 def test_a_summary_shows_each_class_and_the_references_own_value(capsys):
     miou = MetricSummary(value=0.5, per_class={"0": 0.25, "7": 0.75})
 
-    print_summary({"miou": miou, "niqe": MetricSummary(value=4, reference_value=3.5)}, 1, [])
+    metrics = {"miou": miou, "niqe": MetricSummary(value=4, reference_value=3.5)}
+
+    print_summary(Report(metrics=metrics, coverage=1, warnings=[], tiles=[]))
 
     printed = capsys.readouterr().out
     assert ["class", "miou"] in rows(printed)

@@ -74,3 +74,14 @@ def test_a_layer_that_is_declared_an_input_gets_no_warning(tmp_path, served):
 
     assert "coarse" in invoke(*command).stderr
     assert invoke(*command, "--input", "coarse").stderr == ""
+
+
+def test_a_gate_tells_of_a_suspicion_once(tmp_path, truth, served):
+    bench = as_json("benchmark", "create", unique(), truth, *PROTOCOL)["name"]
+    model = ["--benchmark", bench, "--model", "m", "--version", "1", "--id"]
+    run = invoke("submit", write(tmp_path / "made", FLIPPED), *model).stdout.strip()
+    policy = write(tmp_path, {"gate.yaml": b"rules: [{metric: rmse, min: 0, max: 1}]"})
+
+    printed = invoke("gate", run, "--policy", policy / "gate.yaml", status=1).output
+
+    assert printed.count(as_json("run", run)["suspicions"][0]["message"]) == 1

@@ -90,4 +90,5 @@ def _show(client: "Client", scratch: Path) -> None:
     print_leaderboard(board)
     leader = board.items[0]
     click.echo(f"\nThe worst tiles of {leader.model}, by {board.sort}\n")
-    print_tiles(client.get_run(leader.run).tiles(worst=board.sort, limit=3), board.sort)
+    worst = client.get_run(leader.run).tiles(worst=board.sort, limit=3)
+    print_tiles(worst, board.sort, (), board.depends_on_tiling)

@@ -1,10 +1,10 @@
 """Comparisons and verdicts as tables, with links to the tiles to look at."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import click
 
-from tilescore.cli.tables import print_table, span
+from tilescore.cli.tables import explain_marks, marked, print_table, span
 from tilescore.cli.terminal import say
 from tilescore.reporting import Links, tile_findings
 from tilescore.reporting.findings import one_line
@@ -12,7 +12,9 @@ from tilescore.reporting.markdown import HEADINGS
 from tilescore.schemas.verdicts import Comparison, TileChange, Verdict
 
 
-def print_comparison(comparison: Comparison, featured: Sequence[str], links: Links) -> None:
+def print_comparison(
+    comparison: Comparison, featured: Sequence[str], tiling: Collection[str], links: Links
+) -> None:
     """Each metric's change, and the most regressed tiles of `featured`."""
     where = "".join(f", {tag}={value}" for tag, value in comparison.slice.items())
     click.echo(
@@ -28,10 +30,11 @@ def print_comparison(comparison: Comparison, featured: Sequence[str], links: Lin
                 name if isinstance(c.best, str) else f"{name} (distance from {c.best:g})",
                 *(c.baseline_value, c.value, c.change, span(c.interval), c.outcome, c.won, c.lost),
             ]
-            for name, c in changes.items()
+            for name, c in zip(marked(changes, tiling), changes.values(), strict=True)
         ),
         numeric=[*numbers, "won", "lost"],
     )
+    explain_marks(changes, tiling)
     for reason in dict.fromkeys(c.reason for c in changes.values() if c.reason):
         names = [name for name, c in changes.items() if c.reason == reason]
         subject = "any metric" if len(names) == len(changes) > 1 else ", ".join(names)
@@ -45,26 +48,37 @@ def print_comparison(comparison: Comparison, featured: Sequence[str], links: Lin
         say(f"Warning: {warning}")
 
 
-def print_verdict(verdict: Verdict, links: Links) -> None:
+def print_verdict(verdict: Verdict, tiling: Collection[str], links: Links) -> None:
     """The checks, why and where any did not pass, and last of all the verdict."""
     numbers = ["value", "baseline", "regression", "limit"]
     print_table(
         ["rule", "result", "check", *numbers],
         (
-            [c.rule, c.status, c.name, c.value, c.baseline_value, c.regression, c.limit]
+            [
+                c.rule,
+                c.status,
+                c.name + " *" * (c.metric in tiling),
+                *(c.value, c.baseline_value, c.regression, c.limit),
+            ]
             for c in verdict.checks
         ),
         numeric=["rule", *numbers],
     )
+    explain_marks((check.metric for check in verdict.checks), tiling)
+    # Why a run is unranked is in every check, in the warnings and in the verdict's own message.
+    told = {verdict.message}
     for check in verdict.checks:
-        if check.status != "pass":
+        is_repeat = check.value is None and check.message in told
+        told.add(check.message)
+        if check.status != "pass" and not is_repeat:
             click.echo(f"\nRule {check.rule}, {one_line(check.name)}: {check.status}.")
             click.echo(one_line(check.message))
             _print_tiles(verdict.run, check.worst_tiles, links)
     click.echo()
     # They are part of the verdict, so they go where it goes, and not to standard error.
     for warning in verdict.warnings:
-        click.echo(f"Warning: {one_line(warning)}")
+        if warning not in verdict.message:
+            click.echo(f"Warning: {one_line(warning)}")
     for name, baseline in verdict.baselines.items():
         if baseline:
             click.echo(f"Compare with {name}: {links.comparison(verdict.run, baseline)}")

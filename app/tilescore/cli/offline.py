@@ -11,8 +11,8 @@ import click
 
 from tilescore.cli import options
 from tilescore.cli.tables import print_list
-from tilescore.cli.terminal import print_json, print_result, progress_bar
-from tilescore.errors import InvalidInput, listed
+from tilescore.cli.terminal import print_json, print_result, progress_bar, say
+from tilescore.errors import InvalidInput, listed, suggestion
 
 
 @click.command()
@@ -31,6 +31,8 @@ from tilescore.errors import InvalidInput, listed
     metavar="FILE.html",
     help="Also write one page with maps and charts, which needs no server.",
 )
+@options.strata_columns
+@options.curve
 @options.as_json
 def score(
     prediction: str,
@@ -42,6 +44,8 @@ def score(
     device: str,
     tile_size: int | None,
     page: Path | None,
+    columns: tuple[str, ...],
+    curve: str | None,
     as_json: bool,
 ) -> None:
     """Score predictions here, with no server.
@@ -51,6 +55,7 @@ def score(
     """
     from tilescore.backends.memory import tune_malloc
     from tilescore.cli.reports import print_summary, refuse_suspicions
+    from tilescore.cli.strata import print_curve
     from tilescore.evaluation.offline import score_files
     from tilescore.schemas.report import Report
 
@@ -73,10 +78,16 @@ def score(
             tile_size=tile_size,
             progress=progress,
         )
-    if as_json:
+    if curve is not None:
+        for warning in report.warnings:
+            say(f"Warning: {warning}")
+        if curve not in report.curves:
+            raise InvalidInput(f"There is no curve {curve}. {suggestion(curve, report.curves)}")
+        print_curve(report.curves[curve], as_json)
+    elif as_json:
         print_json(report)
     else:
-        print_summary(report.metrics, report.coverage, report.warnings)
+        print_summary(report, columns)
     if failed := [tile.id for tile in report.tiles if tile.error]:
         raise InvalidInput(f"Some tiles failed, and the metrics leave them out: {listed(failed)}.")
     refuse_suspicions(report.suspicions, "Score again with")

@@ -30,6 +30,10 @@ sure = click.confirmation_option(prompt="This cannot be undone. Delete it?", hel
 columns = click.option(
     "--metric", "columns", multiple=True, metavar="METRIC", help="Show this column. Repeatable."
 )
+strata_columns = click.option(
+    "--metric", "columns", multiple=True, metavar="METRIC", help="Show it by stratum. Repeatable."
+)
+curve = click.option("--curve", metavar="NAME", help="Print only this curve, as CSV or --json.")
 run_id = click.argument("run_id", metavar="RUN")
 optional_run_id = click.argument("run_id", metavar="[RUN]", required=False)
 newest = click.option(
@@ -60,7 +64,7 @@ tags = click.option(
     multiple=True,
     callback=_parse_slice,
     metavar="TAG=VALUE",
-    help="Only the tiles with this tag, or this scene=NAME. Repeat it to narrow.",
+    help="Only this tag, scene=NAME or STRATUM=CLASS, as in slope=10-25. Repeat it to narrow.",
 )
 
 

@@ -35,14 +35,15 @@ def compare(
     from tilescore.cli.findings import print_comparison
 
     client = options.connect()
-    comparison = client.get_run(run_id).compare(
+    run = client.get_run(run_id)
+    comparison = run.compare(
         baseline, slice=tags, metrics=metrics, confidence=confidence, limit=limit
     )
     if as_json:
         print_json(comparison)
     else:
         featured = metrics or [client.benchmark(comparison.benchmark).protocol["rank_by"]]
-        print_comparison(comparison, featured, options.links())
+        print_comparison(comparison, featured, run.view().depends_on_tiling, options.links())
 
 
 @click.command()
@@ -85,16 +86,14 @@ def gate(
     for earlier in filter(None, (junit, markdown)):
         if earlier.is_file():
             earlier.write_bytes(b"")
-    verdict = (
-        options.connect()
-        .get_run(run_id)
-        .gate(policy, allow_no_baseline=allow_no_baseline, timeout=timeout, waiting=say)
-    )
+    run = options.connect().get_run(run_id)
+    tiling = run.view().depends_on_tiling
+    verdict = run.gate(policy, allow_no_baseline=allow_no_baseline, timeout=timeout, waiting=say)
     links = options.links()
     if as_json:
         print_json(verdict)
     else:
-        print_verdict(verdict, links)
+        print_verdict(verdict, tiling, links)
     for path, write in ((junit, reporting.junit), (markdown, reporting.markdown)):
         if path:
             write_file(path, write(verdict, links).encode())

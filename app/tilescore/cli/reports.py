@@ -1,42 +1,55 @@
 """Results as tables."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import click
 
-from tilescore.cli.tables import print_list, print_table, span
+from tilescore.cli.strata import print_strata
+from tilescore.cli.tables import (
+    explain_marks,
+    marked,
+    metric_columns,
+    print_list,
+    print_table,
+    span,
+)
 from tilescore.cli.terminal import say
-from tilescore.errors import InvalidInput, UnknownMetric, listed, suggestion
-from tilescore.schemas.report import MetricSummary, Suspicion, TileResult
+from tilescore.errors import InvalidInput, listed
+from tilescore.schemas.report import Report, Suspicion, TileResult
 from tilescore.schemas.views import Leaderboard, RunView
 
-COLUMNS = 5
-HEADLINES = ("rmse", "bias", "slope_rmse", "dbf_skill", "psd_distance")
-"""Shown first when there is no room for all: each sees a fault that the others miss."""
 
-
-def print_summary(
-    metrics: Mapping[str, MetricSummary], coverage: float | None, warnings: Iterable[str]
-) -> None:
-    """Each metric's value and, over several tiles, its spread."""
+def print_summary(result: Report | RunView, wanted: Sequence[str] = ()) -> None:
+    """Each metric's value and spread, and then the strata, with the `wanted` metrics."""
+    metrics, tiling = result.metrics, result.depends_on_tiling
+    wanted = wanted and metric_columns([dict.fromkeys(metrics)], None, wanted)
     spread = ["std", "median", "min", "max", "n"] if any(m.n > 1 for m in metrics.values()) else []
     fields = ["value", *spread]
-    rows = ([name, *(getattr(m, field) for field in fields)] for name, m in metrics.items())
+    rows = (
+        [name, *(getattr(metric, field) for field in fields)]
+        for name, metric in zip(marked(metrics, tiling), metrics.values(), strict=True)
+    )
     print_table(["metric", *fields], rows, numeric=fields)
-    if classes := {name: m.per_class for name, m in metrics.items() if m.per_class}:
-        labels = {label: None for own in classes.values() for label in own}
+    explain_marks(metrics, tiling)
+    # A run that an earlier release scored has its classes' values, and no strata.
+    classes = {name: m.per_class for name, m in metrics.items() if m.per_class}
+    if classes and "class" not in result.strata:
+        labels = {label: None for values in classes.values() for label in values}
         click.echo()
-        rows = ([label, *(own.get(label) for own in classes.values())] for label in labels)
+        rows = ([label, *(values.get(label) for values in classes.values())] for label in labels)
         print_table(["class", *classes], rows, numeric=classes)
-    if coverage is not None:
-        click.echo(f"\ncoverage {_percent(coverage)}")
+    print_strata(result.strata, wanted, tiling)
+    if result.coverage is not None:
+        click.echo(f"\ncoverage {_percent(result.coverage)}")
     for name, metric in metrics.items():
         if metric.reason:
             click.echo(f"{name} has no value: {metric.reason}")
         if metric.reference_value is not None:
             click.echo(f"{name} of the references themselves: {metric.reference_value:.4g}")
-    for warning in warnings:
+    if result.curves:
+        say(f"--curve NAME prints one of its curves: {listed(result.curves)}.")
+    for warning in result.warnings:
         say(f"Warning: {warning}")
 
 
@@ -55,7 +68,7 @@ def refuse_suspicions(suspicions: Sequence[Suspicion], command: str) -> None:
         )
 
 
-def print_run(run: RunView) -> None:
+def print_run(run: RunView, wanted: Sequence[str] = ()) -> None:
     """A run's state and, once it is done, its summary."""
     subject = f"{run.model} {run.version} on {run.benchmark}"
     click.echo(f"Run {run.id}: {subject}, {_status(run)}, {_counts(run)}")
@@ -69,7 +82,7 @@ def print_run(run: RunView) -> None:
         click.echo(f"Waiting: {run.waiting.detail}")
     if run.metrics or run.coverage is not None:
         click.echo()
-        print_summary(run.metrics, run.coverage, run.warnings)
+        print_summary(run, wanted)
     elif run.unranked:
         click.echo(run.unranked)
 
@@ -98,7 +111,7 @@ def print_leaderboard(board: Leaderboard, wanted: Sequence[str] = ()) -> None:
         return
     entries, sort = board.items, board.sort
     values = [{name: m.value for name, m in entry.metrics.items()} for entry in entries]
-    _, *others = _columns(values, sort, wanted)
+    _, *others = metric_columns(values, sort, wanted)
     optional: dict[str, Sequence[object]] = {
         "distance": [e.metrics[sort].distance if sort in e.metrics else None for e in entries],
         "95% interval": [span(e.interval) for e in entries],
@@ -106,22 +119,24 @@ def print_leaderboard(board: Leaderboard, wanted: Sequence[str] = ()) -> None:
     }
     numbers: dict[str, Sequence[object]] = {
         sort: [row.get(sort) for row in values],
-        **{name: own for name, own in optional.items() if any(c is not None for c in own)},
+        **{name: cells for name, cells in optional.items() if any(c is not None for c in cells)},
         **{name: [row.get(name) for row in values] for name in others},
     }
+    header = marked(numbers, board.depends_on_tiling)
     aliased = any(entry.aliases for entry in entries)
     where = "".join(f", {tag}={value}" for tag, value in board.slice.items())
     click.echo(f"{board.benchmark}{where}, ranked by {sort}\n")
     print_table(
-        ["rank", "model", "version", *numbers, "run", *["alias"] * aliased],
+        ["rank", "model", "version", *header, "run", *["alias"] * aliased],
         (
             [e.rank, e.model, e.version, *cells, e.run, *[", ".join(e.aliases)] * aliased]
             for e, *cells in zip(entries, *numbers.values(), strict=True)
         ),
-        numeric=["rank", *numbers],
+        numeric=["rank", *header],
     )
     for reason in dict.fromkeys(e.interval_reason for e in entries if e.interval_reason):
         click.echo(f"No interval and no group: {reason}.")
+    explain_marks(numbers, board.depends_on_tiling)
     for entry in board.items:
         if entry.encoding:
             click.echo(f"{entry.model} {entry.version} is read with {_assignments(entry.encoding)}")
@@ -129,35 +144,26 @@ def print_leaderboard(board: Leaderboard, wanted: Sequence[str] = ()) -> None:
             click.echo(f"{entry.model} {entry.version} is unranked: {entry.reason}")
 
 
-def print_tiles(tiles: Sequence[TileResult], sort: str | None, wanted: Sequence[str] = ()) -> None:
+def print_tiles(
+    tiles: Sequence[TileResult], sort: str | None, wanted: Sequence[str], tiling: Collection[str]
+) -> None:
     """Tiles' scores, why any has failed, and what looks wrong with any."""
     if not tiles:
         click.echo("No tile to show.")
         return
-    names = _columns([tile.scores for tile in tiles], sort, wanted)
+    names = metric_columns([tile.scores for tile in tiles], sort, wanted)
+    header = [*marked(names, tiling), "coverage"]
     print_table(
-        ["tile", *names, "coverage"],
+        ["tile", *header],
         ([tile.id, *map(tile.scores.get, names), _percent(tile.coverage)] for tile in tiles),
-        numeric=[*names, "coverage"],
+        numeric=header,
     )
+    explain_marks(names, tiling)
     for tile in tiles:
         if tile.error:
             click.echo(f"{tile.id} failed: {tile.error}")
         for warning in tile.warnings:
             say(f"Warning: Tile {tile.id}: {warning}")
-
-
-def _columns(
-    rows: Sequence[Mapping[str, float | None]], sort: str | None, wanted: Sequence[str]
-) -> list[str]:
-    known = {name: None for row in rows for name in row}
-    if known and (unknown := [name for name in wanted if name not in known]):
-        raise UnknownMetric(f"There is no metric {unknown[0]}. {suggestion(unknown[0], known)}")
-    first = [sort] if sort else []
-    if wanted:
-        return list(dict.fromkeys([*first, *wanted]))
-    filled = [n for n in (*HEADLINES, *known) if any(row.get(n) is not None for row in rows)]
-    return list(dict.fromkeys([*first, *filled]))[:COLUMNS]
 
 
 def _assignments(encoding: Mapping[str, object]) -> str:

@@ -1,5 +1,6 @@
 """Commands that submit runs and read their results."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -65,10 +66,31 @@ def submit(
 @click.command()
 @options.run_id
 @_wait
+@options.strata_columns
+@options.curve
+@options.tags
 @options.as_json
-def run(run_id: str, wait: bool, as_json: bool) -> None:
-    """Show a run's progress and metrics."""
-    _report(options.connect().get_run(run_id), wait, as_json)
+def run(
+    run_id: str,
+    wait: bool,
+    columns: tuple[str, ...],
+    curve: str | None,
+    tags: dict[str, str],
+    as_json: bool,
+) -> None:
+    """Show a run's progress, metrics and strata, or one of its curves."""
+    from tilescore.cli.strata import print_curve
+
+    if tags and curve is None:
+        raise InvalidInput("Here --slice narrows a --curve. For metrics, give it to `leaderboard`.")
+    handle = options.connect().get_run(run_id)
+    if curve is None:
+        return _report(handle, wait, as_json, columns)
+    view = _waited(handle) if wait else handle.view()
+    for warning in view.warnings:
+        say(f"Warning: {warning}")
+    print_curve(handle.curve(curve, slice=tags), as_json)
+    return _refuse_failures(view) if wait else None
 
 
 @click.command()
@@ -159,19 +181,18 @@ def tiles(
 
     sort = worst or best
     limit = limit or (10 if sort else None)
-    found = (
-        options.connect().get_run(run_id).tiles(worst=worst, best=best, failed=failed, limit=limit)
-    )
+    handle = options.connect().get_run(run_id)
+    results = handle.tiles(worst=worst, best=best, failed=failed, limit=limit)
     if as_json:
-        print_json({"items": found})
+        print_json({"items": results})
     else:
-        print_tiles(found, sort, columns)
-        if sort and found:
-            say(f"\nThe maps of {found[0].id}: {options.links().tile(run_id, found[0].id)}")
+        print_tiles(results, sort, columns, handle.view().depends_on_tiling)
+        if sort and results:
+            say(f"\nThe maps of {results[0].id}: {options.links().tile(run_id, results[0].id)}")
 
 
-def _report(handle: "Run", wait: bool, as_json: bool) -> None:
-    _print(view := _waited(handle) if wait else handle.view(), as_json)
+def _report(handle: "Run", wait: bool, as_json: bool, columns: Sequence[str] = ()) -> None:
+    _print(view := _waited(handle) if wait else handle.view(), as_json, columns)
     if wait:
         _refuse_failures(view)
 
@@ -203,11 +224,11 @@ def _refuse_failures(view: "RunView") -> None:
         raise InvalidInput(f"Run {view.id} has no result. {view.unranked}")
 
 
-def _print(view: "RunView", as_json: bool) -> None:
+def _print(view: "RunView", as_json: bool, columns: Sequence[str] = ()) -> None:
     from tilescore.cli.reports import print_run
 
     if as_json:
         print_json(view)
     else:
-        print_run(view)
+        print_run(view, columns)
         say(f"\nIts page: {options.links().run(view.id)}")

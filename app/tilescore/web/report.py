@@ -23,7 +23,7 @@ from tilescore.results.statistics import Frame, estimate
 from tilescore.results.table import ResultsTable
 from tilescore.schemas.report import Report, Summary
 from tilescore.web import rendering
-from tilescore.web.views import run, wording
+from tilescore.web.views import run, strata, wording
 from tilescore.web.views.drawing import THUMBNAIL_SIZE, THUMBNAILS, Drawing
 from tilescore.web.views.scores import Scores, Tiles, leading
 from tilescore.web.views.tile import data_url, figures
@@ -163,6 +163,10 @@ def _page(
         table=run.table(
             scores, leading(suite.metrics, metric, 8), scores.order(metric), 0, TABLE_ROWS
         ),
+        strata=strata.tables(summary.strata, suite.metrics, metric),
+        curves=[(name, strata.charts(curve), None) for name, curve in summary.curves.items()],
+        is_cut=bool(scores.tiles.placed),
+        tiling=suite.tiling_dependent if scores.tiles.placed else [],
         tiles=drawn,
         settings=wording.settings(protocol),
         entries=wording.options(protocol.model_dump(mode="json")),

@@ -1,5 +1,6 @@
 """What the views need of stored runs: tiles' scores and maps, for those who may see them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -45,15 +46,17 @@ class ScoredTile:
         return (self.reference.bands or {}).get(band, self.reference).grid
 
 
-def scores(service: Service, caller: Caller, run: Run, metric: str) -> Scores:
-    """Those of a run whose tiles the caller may see.
+def scores(
+    service: Service, caller: Caller, run: Run, metric: str, tags: Mapping[str, str] | None = None
+) -> Scores:
+    """Those of a run whose tiles the caller may see, within the stratum that `tags` may name.
 
     Only a run that is done has them all to hand. Another gives those of its worst by `metric`.
     """
     disclosure.require_details(caller, run.benchmark)
     tiles, frame = tiles_of(service, run.benchmark), packed.frame_of(service, run.benchmark)
     if (table := packed.scored(service, run).table) is not None:
-        return Scores.of_table(tiles, frame, table)
+        return Scores.of_table(tiles, frame, table, tags)
     own = np.full(len(tiles.ids), np.nan)
     for result in runs.results(service, caller, run, Paging(0, WORST_SO_FAR), worst=metric).items:
         own[tiles.rows[result.id]] = result.scores.get(metric)

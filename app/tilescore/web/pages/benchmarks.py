@@ -17,7 +17,7 @@ from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Run
 from tilescore.web import stored
 from tilescore.web.pages.responses import Names, Start, Tags, page, page_router
-from tilescore.web.views import wording
+from tilescore.web.views import strata, wording
 from tilescore.web.views.leaderboard import Board, histories
 from tilescore.web.views.scores import leading
 
@@ -78,6 +78,11 @@ def leaderboard_page(
     baselines.sort(key=lambda own: "production" not in named[own[0]])
     baselines += [(own.run, "the leader") for own in listed.items[:1] if own.rank == 1]
     view, withheld = benchmarks.view(caller, found), disclosure.is_withheld(caller, found)
+    slices = []
+    if not withheld and listed.items:
+        # Which classes have pixels is known only from a run's results.
+        classes = runs.breakdown(service, caller, listed.items[0].run).strata
+        slices = [*strata.slices(classes), *stored.tiles_of(service, found).slices()]
     return page(
         request,
         "leaderboard",
@@ -87,7 +92,8 @@ def leaderboard_page(
         board=Board.of(listed.items, metrics),
         baseline=baselines[0] if baselines and caller.scope else None,
         opens=lambda run: not caller.has_only_own_runs or run in own_runs,
-        slices=[] if withheld else stored.tiles_of(service, found).slices(),
+        slices=slices,
+        tiling=listed.depends_on_tiling,
         start=start,
         size=BOARD_ROWS,
         more=listed.next,

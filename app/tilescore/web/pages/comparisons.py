@@ -8,6 +8,7 @@ from fastapi.responses import RedirectResponse
 from tilescore.schemas.verdicts import TileChange
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons.queries import compare
+from tilescore.service.comparisons.scores import frame_of
 from tilescore.service.context import Service
 from tilescore.service.gates import verdicts
 from tilescore.service.http.dependencies import CallerDep, ServiceDep
@@ -20,6 +21,7 @@ from tilescore.web import drawing_threads, stored
 from tilescore.web.pages.links import PICTURE_SIZE, Links
 from tilescore.web.pages.responses import HEADERS, Start, Tags, page, page_router, url
 from tilescore.web.views import comparison as views
+from tilescore.web.views import strata
 from tilescore.web.views.tile import Viewer
 
 DRAWN_TILES = 3
@@ -65,11 +67,12 @@ def comparison_page(
     }
     scatter, slices, viewers, sees_maps = None, [], [], stored.sees_maps(caller)
     if not run.withheld:
-        scores = stored.scores(service, caller, own, info.name)
-        slices = scores.tiles.slices()
+        scores = stored.scores(service, caller, own, info.name, tags)
+        slices = [*strata.slices(run.strata), *scores.tiles.slices()]
     if not run.withheld and sees_maps:
-        theirs = stored.scores(service, caller, other, info.name)
-        scatter = views.scatter(scores, theirs, info.name, scores.tiles.matching("", tags))
+        theirs = stored.scores(service, caller, other, info.name, tags)
+        chosen = frame_of(service, own.benchmark).select(tags).chosen
+        scatter = views.scatter(scores, theirs, info.name, chosen)
         regressed = comparison.metrics[info.name].regressed[start:][:DRAWN_TILES]
         viewers = list(_viewers(service, caller, own, other, regressed))
     query = {"metric": metric, "slice": ["=".join(tag) for tag in tags.items()]}
@@ -85,6 +88,7 @@ def comparison_page(
         axis=views.axis_of(list(rows.values())),
         gates=gates,
         slices=slices,
+        tiling=run.depends_on_tiling,
         scatter=scatter,
         viewers=viewers,
         start=start,

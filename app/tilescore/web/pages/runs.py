@@ -5,12 +5,14 @@ from typing import Any, Literal
 
 from fastapi import Request, Response
 
+from tilescore.errors import InvalidInput
 from tilescore.results.statistics import interval
 from tilescore.service.aliases import queries as aliases
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons import queries as comparisons
-from tilescore.service.comparisons.scores import outdated
+from tilescore.service.comparisons.scores import frame_of, outdated
 from tilescore.service.context import Service
+from tilescore.service.curves import queries as curves
 from tilescore.service.gates import verdicts
 from tilescore.service.http.dependencies import CallerDep, ServiceDep
 from tilescore.service.leaderboards import ranking
@@ -21,10 +23,11 @@ from tilescore.service.tables import Run
 from tilescore.service.tokens.access import Caller
 from tilescore.web import stored
 from tilescore.web.pages.links import Links
-from tilescore.web.pages.responses import Names, Start, Tags, page, page_router
+from tilescore.web.pages.responses import Names, Start, Tags, page, page_router, url
 from tilescore.web.views import run as views
-from tilescore.web.views import wording
+from tilescore.web.views import strata, wording
 from tilescore.web.views.scores import leading
+from tilescore.web.views.tile import Chart
 
 TABLE_ROWS = 25
 MOST_FAILED = 20
@@ -77,17 +80,22 @@ def run_page(
         whole = estimate(info.name, {}) if isinstance(info.best, str) else None
         chosen = [benchmarks.metric(own.benchmark, name).name for name in column]
         names = list(dict.fromkeys([info.name, *chosen])) if chosen else None
-        rows = scores.order(info.name, best_first=order == "best")
-        rows = rows[scores.tiles.matching(search, tags)[rows]]
+        selection = frame_of(service, own.benchmark).select(tags)
+        sliced = (
+            stored.scores(service, caller, own, info.name, tags) if selection.stratum else scores
+        )
+        rows = sliced.order(info.name, best_first=order == "best")
+        rows = rows[(scores.tiles.matching(search) & selection.chosen)[rows]]
         shown |= {
             "best": best,
             "interval": whole and interval(whole),
             "interval_reason": whole and whole.why_no_interval(),
             "mosaics": views.mosaics(scores, info.name, scene),
             "slices": views.slices(scores, estimate, info.name, by),
+            "stratum": selection.stratum,
             "tags": list(scores.tiles.tagged),
             "table": views.table(
-                scores, names or leading(suite.metrics, info.name, 7), rows, start, TABLE_ROWS
+                sliced, names or leading(suite.metrics, info.name, 7), rows, start, TABLE_ROWS
             ),
         }
     with service.database.read() as session:
@@ -105,9 +113,32 @@ def run_page(
         others=_baselines(service, caller, own, named) if run.metrics else [],
         gates=verdicts.listing(service, caller, own, Paging(0, MOST_GATES)).items,
         distributions=views.distributions(suite.metrics, run.metrics, scores),
+        strata=strata.tables(run.strata, suite.metrics, info.name),
+        curves=[_curve(service, caller, own, name, tags) for name in run.curves],
+        curve_slices=[*strata.slices(run.strata), *(scores.tiles.slices() if scores else ())],
+        download=lambda name: url(
+            "v1",
+            "runs",
+            own.id,
+            "curves",
+            name,
+            format="csv",
+            slice=["=".join(tag) for tag in tags.items()],
+        ),
+        tiling=run.depends_on_tiling,
         size=TABLE_ROWS,
         **shown,
     )
+
+
+def _curve(
+    service: Service, caller: Caller, run: Run, name: str, tags: dict[str, str]
+) -> tuple[str, list[Chart], str | None]:
+    """A curve's name and charts, or why it has none on the slice."""
+    try:
+        return name, strata.charts(curves.curve(service, caller, run, name, tags)), None
+    except InvalidInput as reason:
+        return name, [], str(reason)
 
 
 def _baselines(

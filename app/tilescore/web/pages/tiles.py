@@ -58,6 +58,8 @@ def tile_page(
         outdated=outdated,
         labels=scores.tiles.labels(scores.tiles.rows[tile]),
         metrics=suite.metrics,
+        tiling=benchmarks.tiling_dependent(service, own.benchmark),
+        is_cut=bool(scores.tiles.placed),
         mapped=mapped_metrics(suite),
         info=info,
         facts=facts,

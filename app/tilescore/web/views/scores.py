@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 
 import numpy as np
@@ -13,7 +13,6 @@ from tilescore.datasets.metadata import TileMetadata
 from tilescore.results.statistics import Frame
 from tilescore.results.statistics.frame import TableRows
 from tilescore.results.statistics.jackknife import tile_badness
-from tilescore.results.table import Key
 from tilescore.schemas.report import MetricInfo
 
 
@@ -63,14 +62,11 @@ class Tiles:
         every = (f"{tag}={value}" for tag, values in self.tagged.items() for value in values)
         return list(islice(every, 300))
 
-    def matching(self, search: str, tags: Mapping[str, str]) -> Array:
-        """Which tiles have all of `tags`, and `search` in their id or in a `tag=value`."""
-        chosen = np.ones(len(self.ids), bool)
-        if text := search.strip().casefold():
-            chosen[:] = [text in own for own in self._texts]
-        for tag, value in tags.items():
-            chosen &= np.isin(np.arange(len(chosen)), self.tagged.get(tag, {}).get(value, []))
-        return chosen
+    def matching(self, search: str) -> Array:
+        """Which tiles have `search` in their id or in a `tag=value`."""
+        if wanted := search.strip().casefold():
+            return np.array([wanted in text for text in self._texts])
+        return np.ones(len(self.ids), bool)
 
 
 @dataclass(frozen=True)
@@ -85,9 +81,16 @@ class Scores:
     """False while only the worst tiles of one metric are known."""
 
     @classmethod
-    def of_table(cls, tiles: Tiles, frame: Frame, table: TableRows) -> "Scores":
-        """From a results table whose tiles are in the frame's order."""
-        return cls(tiles, frame.suite.metrics, lambda metric: table[Key(metric)].scores)
+    def of_table(
+        cls, tiles: Tiles, frame: Frame, table: TableRows, tags: Mapping[str, str] | None = None
+    ) -> "Scores":
+        """From a results table in the frame's order, within the stratum that `tags` may name."""
+        selection = frame.select(tags)
+        return cls(
+            tiles,
+            frame.suite.metrics,
+            cache(lambda name: frame.rows(table, name, selection).scores),
+        )
 
     def badness(self, metric: str) -> Array:
         """The scores as numbers for which lower is better."""

@@ -20,7 +20,17 @@ _ALIGNMENTS = {
 }
 _SPACES = {"disparity": " of inverse depth", "log_depth": " of log depth"}
 _SHIFT_UNITS = {"disparity": "1/m", "log_depth": "log m"}
-_SAID_APART = {"extends", "kind", "align", "align_over", "min_coverage", "rank_by", "metrics"}
+_SAID_APART = {
+    "extends",
+    "kind",
+    "align",
+    "align_over",
+    "min_coverage",
+    "rank_by",
+    "metrics",
+    "curves",
+    "strata",
+}
 
 
 def settings(protocol: Protocol, shown: Collection[str] = Protocol.model_fields) -> Facts:
@@ -37,6 +47,10 @@ def settings(protocol: Protocol, shown: Collection[str] = Protocol.model_fields)
     for name, value in others.items():
         text = encoding(value) if name.endswith("encoding") else _setting(name, value)
         facts.append((name.replace("_", " ").capitalize(), text))
+    if protocol.strata and "strata" in shown:
+        facts.append(("Strata", ", ".join(f"{n} (of {s.of})" for n, s in protocol.strata.items())))
+    if protocol.curves and "curves" in shown:
+        facts.append(("Curves", ", ".join(str(spec.name) for spec in protocol.curves)))
     coverage = f"{percent(protocol.min_coverage)} of every tile"
     facts += [("Coverage needed", coverage), ("Ranked by", protocol.rank_by)]
     return [*facts, ("Scoring version", str(scoring_version(protocol)))]
