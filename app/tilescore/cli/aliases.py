@@ -62,8 +62,10 @@ def list_aliases(benchmark: str, as_json: bool) -> None:
 @options.as_json
 def current(benchmark: str, alias: str, as_json: bool) -> None:
     """Print an alias's run, or `none`, for --expect-current."""
-    found = next((own for own in options.connect().aliases(benchmark) if own.alias == alias), None)
-    print_result(found, as_json, found.run if found else "none")
+    current = next(
+        (each for each in options.connect().aliases(benchmark) if each.alias == alias), None
+    )
+    print_result(current, as_json, current.run if current else "none")
 
 
 @group.command()

@@ -89,10 +89,10 @@ def worker(device: str, workers: int | None) -> None:
     from tilescore.service.jobs import gpus
 
     # The scoring processes inherit the environment, and nothing else.
-    if found := gpus.usable(device):
-        os.environ[gpus.VISIBLE] = ",".join(found)
-    os.environ["TILESCORE_DEVICE"] = "cuda" if found else "cpu"
+    if usable := gpus.usable(device):
+        os.environ[gpus.VISIBLE] = ",".join(usable)
+    os.environ["TILESCORE_DEVICE"] = "cuda" if usable else "cpu"
 
     from tilescore_worker.app import start
 
-    start(workers or len(found) or cores())
+    start(workers or len(usable) or cores())

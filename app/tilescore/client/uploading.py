@@ -39,12 +39,12 @@ def put_layers(
             return error
         return None
 
-    entries = ((f"{own.name}/{own.tile}", own.data) for own in layers)
+    entries = ((f"{layer.name}/{layer.tile}", layer.data) for layer in layers)
     if len(layers) > 1 and not refusal(content=_tar(entries)):
         return
     previous = None
-    for own in layers:
-        if error := refusal(own.tile, query={"layer": own.name}, content=own.data):
+    for layer in layers:
+        if error := refusal(layer.tile, query={"layer": layer.name}, content=layer.data):
             yield error
             if previous and hurry.is_set():
                 return  # The rest most likely have the same fault, and the caller has heard of it.

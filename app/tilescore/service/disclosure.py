@@ -181,11 +181,11 @@ def comparison(
     On the tiles that both have, a run could single one out by being null on the others.
     """
     metrics = {}
-    for name, own in whole.metrics.items():
-        metrics[name] = change = MetricChange(best=own.best, unit=own.unit, reason=_VALUES_ONLY)
+    for name, full in whole.metrics.items():
+        metrics[name] = change = MetricChange(best=full.best, unit=full.unit, reason=_VALUES_ONLY)
         both = run[name], baseline[name]
         ours, theirs = ((slice_metric(each) if whole.slice else each).value for each in both)
-        if isinstance(own.best, str) and ours is not None and theirs is not None:
+        if isinstance(full.best, str) and ours is not None and theirs is not None:
             change.value, change.baseline_value, change.change = ours, theirs, ours - theirs
     return Comparison(**whole.model_dump(include=_COMPARISON_FACTS), metrics=metrics, warnings=[])
 
@@ -196,12 +196,12 @@ def verdict(whole: Verdict, metrics: Mapping[str, MetricInfo]) -> Verdict:
     Trying limits in turn would still find those, so `quotas.check_daily_checks` rations checks.
     """
     checks = []
-    for own in whole.checks:
-        check = Check(**own.model_dump(include={"rule", "name", "metric", "status", "message"}))
-        check.baseline = own.baseline
-        if own.baseline is None and isinstance(metrics[own.metric].best, str):
-            check.value, check.limit = own.value, own.limit
-        elif own.value is not None:
-            check.message = _OUTCOMES.get(own.status, own.message)
+    for full in whole.checks:
+        check = Check(**full.model_dump(include={"rule", "name", "metric", "status", "message"}))
+        check.baseline = full.baseline
+        if full.baseline is None and isinstance(metrics[full.metric].best, str):
+            check.value, check.limit = full.value, full.limit
+        elif full.value is not None:
+            check.message = _OUTCOMES.get(full.status, full.message)
         checks.append(check)
     return Verdict(**{fact: getattr(whole, fact) for fact in _VERDICT_FACTS}, checks=checks)

@@ -128,8 +128,8 @@ async def get_map_raster(asked: Asked) -> Response:
     def write(maps: TileMaps) -> Response:
         from tilescore.rasters.writing import map_geotiff
 
-        found = maps.get(asked.name)
-        data = map_geotiff(found.values, asked.tile.grid(maps.band), asked.name, found.unit)
+        layer = maps.get(asked.name)
+        data = map_geotiff(layer.values, asked.tile.grid(maps.band), asked.name, layer.unit)
         file = "-".join(filter(None, [asked.run_id, maps.tile.id, maps.band, asked.name]))
         saved = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(file, safe='')}.tif"}
         return Response(data, headers=saved, media_type="image/tiff")

@@ -26,8 +26,8 @@ def assets() -> dict[str, str]:
     parts = {"tilescore.css": STYLES, "tilescore.js": SCRIPTS}
     parts |= {name: (name,) for name in ("icon.svg", "docs.js")}
     return {
-        name: "\n".join((folder / part).read_text("utf-8") for part in own)
-        for name, own in parts.items()
+        name: "\n".join((folder / part).read_text("utf-8") for part in sources)
+        for name, sources in parts.items()
     }
 
 
@@ -64,13 +64,17 @@ def _ordinal(place: int) -> str:
 def _coded(text: str) -> Markup:
     """A message, with what it has between backticks as code."""
     pieces = enumerate(re.split(r"`([^`]+)`", text))
-    return Markup().join(Markup("<code>%s</code>") % own if n % 2 else own for n, own in pieces)
+    return Markup().join(
+        Markup("<code>%s</code>") % piece if n % 2 else piece for n, piece in pieces
+    )
 
 
 def _plain(value: object) -> str:
     """A setting or a recorded detail, as text."""
     if isinstance(value, dict):
-        return ", ".join(f"{key}: {_plain(own)}" for key, own in value.items() if own is not None)
+        return ", ".join(
+            f"{key}: {_plain(item)}" for key, item in value.items() if item is not None
+        )
     if isinstance(value, list | tuple):
         return ", ".join(map(_plain, value)) if len(value) <= 8 else f"{len(value):,} values"
     if isinstance(value, bool):

@@ -113,8 +113,11 @@ def _page(
 ) -> str:
     protocol, metric = suite.protocol, suite.protocol.rank_by
     records = list(table)
-    by_id = {own.id: (own, record) for own, record in zip(files, records, strict=True)}
-    metadata = {own.id: own.metadata for own in files}
+    by_id = {
+        tile_files.id: (tile_files, record)
+        for tile_files, record in zip(files, records, strict=True)
+    }
+    metadata = {tile_files.id: tile_files.metadata for tile_files in files}
     frame = Frame(suite, with_blocks(metadata, _reference_headers(files)))
     table = table.arranged(frame.ids)
     scores = Scores.of_table(Tiles(metadata), frame, table)
@@ -125,8 +128,8 @@ def _page(
 
     embed, drawn, thumbnails = _Embedder(), [], {}
     for tile in chosen:
-        own, record = by_id[tile]
-        maps = TileMaps(suite, load_tile(suite, own))
+        tile_files, record = by_id[tile]
+        maps = TileMaps(suite, load_tile(suite, tile_files))
         thumbnails[tile] = [
             (name, data_url(Drawing(maps, name, THUMBNAIL_SIZE).png(), "image/png"))
             for name in THUMBNAILS

@@ -57,10 +57,10 @@ def scores(
     tiles, frame = tiles_of(service, run.benchmark), packed.frame_of(service, run.benchmark)
     if (table := packed.scored(service, run).table) is not None:
         return Scores.of_table(tiles, frame, table, tags)
-    own = np.full(len(tiles.ids), np.nan)
+    values = np.full(len(tiles.ids), np.nan)
     for result in runs.results(service, caller, run, Paging(0, WORST_SO_FAR), worst=metric).items:
-        own[tiles.rows[result.id]] = result.scores.get(metric)
-    return Scores(tiles, frame.suite.metrics, {metric: own}.__getitem__, is_whole=False)
+        values[tiles.rows[result.id]] = result.scores.get(metric)
+    return Scores(tiles, frame.suite.metrics, {metric: values}.__getitem__, is_whole=False)
 
 
 def tiles_of(service: Service, benchmark: Benchmark) -> Tiles:
@@ -87,8 +87,8 @@ def scored_tile(service: Service, caller: Caller, run: Run, name: str) -> Scored
         raise NoMap(f"Tile {name} failed, so it has no maps. {result.error}")
     with service.database.read() as session:
         [tile] = benchmarks.named_tiles(session, run.benchmark, [name])
-        own = files.ready(service, session, run, [tile.id])[tile.id]
+        tile_files = files.ready(service, session, run, [tile.id])[tile.id]
     # Layers never change once a tile is scored, and its result holds what was fitted to it.
     identity = result.model_dump_json()
     suite, reference = runs.suite_of(run), tile.layers["reference"].header
-    return ScoredTile(suite, own, reference, identity, bool(run.ended_at))
+    return ScoredTile(suite, tile_files, reference, identity, bool(run.ended_at))

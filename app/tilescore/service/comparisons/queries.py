@@ -57,8 +57,8 @@ def compare(
                 f"The baseline {baseline} is neither an alias nor a run of {run.benchmark.name}. "
                 f"`tilescore alias list {run.benchmark.name}` and `tilescore runs` show them."
             )
-    for own in (run, other):
-        require_scores(own)
+    for each in (run, other):
+        require_scores(each)
     frame = scores.frame_of(service, run.benchmark)
     withheld = disclosure.is_withheld(caller, run.benchmark)
     comparison = statistics.compare(
@@ -75,7 +75,7 @@ def compare(
         return comparison
     names = list(comparison.metrics)
     results = scores.on_slice(service, run.benchmark, [run.id, other.id], names, tags or {})
-    ours, theirs = ({name: own[name][1] for name in names} for own in results.values())
+    ours, theirs = ({name: sliced[name][1] for name in names} for sliced in results.values())
     return disclosure.comparison(comparison, ours, theirs)
 
 

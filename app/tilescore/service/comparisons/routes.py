@@ -17,7 +17,7 @@ router = APIRouter(prefix="/runs", tags=["Results"])
 def compare_runs(
     service: ServiceDep,
     caller: CallerDep,
-    own: RunDep,
+    run: RunDep,
     baseline: Annotated[str, Query(description="An alias or a run id.")],
     tags: Slice,
     metric: Annotated[
@@ -28,7 +28,7 @@ def compare_runs(
 ) -> Comparison:
     """Each metric's paired change with its interval, tiles won and lost, and the most regressed."""
     return queries.compare(
-        service, caller, own, baseline, tags, metrics=metric, confidence=confidence, worst=limit
+        service, caller, run, baseline, tags, metrics=metric, confidence=confidence, worst=limit
     )
 
 
@@ -36,10 +36,10 @@ def compare_runs(
 def list_slices(
     service: ServiceDep,
     caller: CallerDep,
-    own: RunDep,
+    run: RunDep,
     paging: Paged,
     tag: Annotated[str, Query(description="A tag, `scene`, or a stratum.")],
     metric: Annotated[str | None, Query(description="By default the one that ranks.")] = None,
 ) -> Page[SliceResult]:
     """One metric for each value of a tag, or for each class of a stratum."""
-    return queries.slices(service, caller, own, tag, metric, paging)
+    return queries.slices(service, caller, run, tag, metric, paging)

@@ -42,14 +42,19 @@ def _tile_lines(
     if format == "json":
         return _joined(_json_items(results))
     metrics = list(benchmarks.suite_of(run.benchmark).metrics)
-    tags = sorted({tag for own in facts.values() for tag in own.tags})
+    tags = sorted({tag for metadata in facts.values() for tag in metadata.tags})
     header = ["id", "scene", *(f"tag:{tag}" for tag in tags), *metrics]
     rows = (
         [
-            *(tile.id, own.scene, *map(own.tags.get, tags), *map(tile.scores.get, metrics)),
+            *(
+                tile.id,
+                metadata.scene,
+                *map(metadata.tags.get, tags),
+                *map(tile.scores.get, metrics),
+            ),
             *(tile.coverage, tile.scale, tile.shift, tile.error, " ".join(tile.warnings)),
         ]
-        for tile, own in results
+        for tile, metadata in results
     )
     return _joined(csv_lines([*header, "coverage", "scale", "shift", "error", "warnings"], rows))
 
@@ -89,12 +94,12 @@ def _leaderboard_lines(board: Leaderboard, format: Format) -> Iterator[str]:
     ]
 
     def row(entry: Entry) -> list[object]:
-        own, interval = entry.metrics, entry.interval
+        summaries, interval = entry.metrics, entry.interval
         return [
             *(entry.rank, entry.group, entry.model, entry.version, entry.run),
             " ".join(entry.aliases),
-            *(own[name].value if name in own else None for name in metrics),
-            *(own[name].distance if name in own else None for name in distances),
+            *(summaries[name].value if name in summaries else None for name in metrics),
+            *(summaries[name].distance if name in summaries else None for name in distances),
             *((interval.low, interval.high) if interval else (None, None)),
             *(entry.coverage, entry.reason),
             to_json(entry.encoding).decode() if entry.encoding else None,
@@ -117,8 +122,8 @@ def _results(session: Session, run: Run) -> Iterator[TileResult]:
 
 def _json_items(results: Iterable[tuple[TileResult, TileMetadata]]) -> Iterator[str]:
     yield '{"items": ['
-    for number, (tile, own) in enumerate(results):
-        item = to_json({**dict(tile), "scene": own.scene, "tags": own.tags}).decode()
+    for number, (tile, metadata) in enumerate(results):
+        item = to_json({**dict(tile), "scene": metadata.scene, "tags": metadata.tags}).decode()
         yield f"{',' * bool(number)}\n{item}"
     yield "\n]}\n"
 

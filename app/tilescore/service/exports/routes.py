@@ -25,11 +25,11 @@ _FILE: dict[int | str, dict[str, Any]] = {
 
 @router.get("/runs/{run}/export", responses=_FILE)
 async def export_tiles(
-    service: ServiceDep, caller: CallerDep, own: RunDep, format: Format = "csv"
+    service: ServiceDep, caller: CallerDep, run: RunDep, format: Format = "csv"
 ) -> StreamingResponse:
     """Every scored or failed tile, with its scene and tags."""
-    text = files.tiles(service, caller, own, format)
-    return await _EXPORTS.run(_download, text, f"{own.id}-tiles", format)
+    text = files.tiles(service, caller, run, format)
+    return await _EXPORTS.run(_download, text, f"{run.id}-tiles", format)
 
 
 @router.get("/benchmarks/{benchmark}/leaderboard/export", responses=_FILE)

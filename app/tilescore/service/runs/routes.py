@@ -69,25 +69,25 @@ def open_run(
 
 @submitting.post("/runs/{run}/finish")
 def finish_run(
-    service: ServiceDep, caller: CallerDep, own: RunDep, partial: Partial = False
+    service: ServiceDep, caller: CallerDep, run: RunDep, partial: Partial = False
 ) -> RunView:
     """Declares that every tile has been uploaded. While some are missing, a 409 names them."""
-    lifecycle.finish(service, own.id, partial=partial)
-    return queries.view(service, caller, own.id)
+    lifecycle.finish(service, run.id, partial=partial)
+    return queries.view(service, caller, run.id)
 
 
 @submitting.post("/runs/{run}/cancel")
-def cancel_run(service: ServiceDep, caller: CallerDep, own: RunDep) -> RunView:
+def cancel_run(service: ServiceDep, caller: CallerDep, run: RunDep) -> RunView:
     """Ends a run that is not done, and drops its pending work."""
-    ending.cancel(service, own.id)
-    return queries.view(service, caller, own.id)
+    ending.cancel(service, run.id)
+    return queries.view(service, caller, run.id)
 
 
 @submitting.post("/runs/{run}/rescore", status_code=202, dependencies=[BACKPRESSURE])
 async def rescore_run(
     service: ServiceDep,
     caller: CallerDep,
-    own: RunDep,
+    run: RunDep,
     request: Request,
     encoding: EncodingKeys,
     benchmark: Annotated[
@@ -100,7 +100,7 @@ async def rescore_run(
     The keys of `encoding` are laid over the run's own.
     """
     run_id = await run_in_threadpool(
-        rescoring.rescore, service, caller, own.id, benchmark, encoding
+        rescoring.rescore, service, caller, run.id, benchmark, encoding
     )
     return await view_when_ended(request, service, caller, run_id, wait)
 
@@ -115,9 +115,9 @@ def rescore_leaderboard(
 
 
 @managing.delete("/runs/{run}", status_code=204)
-def delete_run(service: ServiceDep, own: RunDep) -> None:
+def delete_run(service: ServiceDep, run: RunDep) -> None:
     """Cannot be undone. Rasters that nothing else uses are freed within seconds."""
-    ending.delete_run(service, own.id)
+    ending.delete_run(service, run.id)
 
 
 @reading.get("")
@@ -135,46 +135,46 @@ def list_runs(
 
 @reading.get("/{run}")
 async def get_run(
-    service: ServiceDep, caller: CallerDep, own: RunDep, request: Request, wait: Wait = 0
+    service: ServiceDep, caller: CallerDep, run: RunDep, request: Request, wait: Wait = 0
 ) -> RunView:
     """Its progress and, once it is done, its metrics. With `wait`, answers as soon as it ends."""
-    return await view_when_ended(request, service, caller, own.id, 0 if own.ended_at else wait)
+    return await view_when_ended(request, service, caller, run.id, 0 if run.ended_at else wait)
 
 
 @reading.get("/{run}/missing")
-def list_missing_tiles(service: ServiceDep, own: RunDep, paging: Paged) -> Page[MissingTile]:
+def list_missing_tiles(service: ServiceDep, run: RunDep, paging: Paged) -> Page[MissingTile]:
     """The tiles still to upload, for resuming after a crash."""
-    return queries.missing_listing(service, own, paging)
+    return queries.missing_listing(service, run, paging)
 
 
 @reading.get("/{run}/tiles")
 def list_tile_results(
     service: ServiceDep,
     caller: CallerDep,
-    own: RunDep,
+    run: RunDep,
     paging: Paged,
     worst: Annotated[str | None, Query(description="A metric: its worst tiles first.")] = None,
     best: Annotated[str | None, Query(description="A metric: its best tiles first.")] = None,
     failed: Annotated[bool, Query(description="Only the tiles that failed.")] = False,
 ) -> Page[TileResult]:
     """The tiles scored so far, by id or by a metric. Tiles without that score come last."""
-    return queries.results(service, caller, own, paging, worst=worst, best=best, failed=failed)
+    return queries.results(service, caller, run, paging, worst=worst, best=best, failed=failed)
 
 
 @reading.get("/{run}/tiles/{tile}")
 async def get_tile_result(
     service: ServiceDep,
     caller: CallerDep,
-    own: RunDep,
+    run: RunDep,
     tile: TileId,
     request: Request,
     wait: Wait = 0,
 ) -> TileResult:
     """One tile's scores. Until it is scored, a 404 with the code `not_scored`."""
-    disclosure.require_details(caller, own.benchmark)
-    if wait and (queued := await run_in_threadpool(pending.queued_tile, service, own, tile)):
+    disclosure.require_details(caller, run.benchmark)
+    if wait and (queued := await run_in_threadpool(pending.queued_tile, service, run, tile)):
         await wait_while(request, pending.queued_tiles, queued, wait)
-    return await after_wait(wait, queries.result, service, caller, own, tile)
+    return await after_wait(wait, queries.result, service, caller, run, tile)
 
 
 async def view_when_ended(

@@ -41,7 +41,7 @@ def _swagger(name: str) -> bytes:
 @router.get("/docs")
 def get_docs() -> Response:
     """Swagger UI."""
-    own, swagger = (
+    assets, swagger = (
         f"/static/{n}" for n in (rendering.assets_version(), version("fastapi-offline"))
     )
-    return HTMLResponse(rendering.render("docs", assets=own, swagger=swagger), headers=HEADERS)
+    return HTMLResponse(rendering.render("docs", assets=assets, swagger=swagger), headers=HEADERS)

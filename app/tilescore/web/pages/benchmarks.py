@@ -35,8 +35,8 @@ def benchmarks_page(
 ) -> Response:
     """Every benchmark, and the latest runs."""
     revisions = defaultdict(list)
-    for own in benchmarks.listing(service, caller, _ALL).items:
-        revisions[own.name].append(own)
+    for revision in benchmarks.listing(service, caller, _ALL).items:
+        revisions[revision.name].append(revision)
     return page(
         request,
         "benchmarks",
@@ -60,29 +60,31 @@ def leaderboard_page(
 ) -> Response:
     """A benchmark's leaderboard, its models' histories and its protocol."""
     with service.database.read() as session:
-        found = benchmarks.visible(session, caller, benchmark)
-        named = aliases.by_run(session, found)
-        sent = select(Run.id).where(Run.benchmark_id == found.id, Run.token_id == caller.token_id)
+        revision = benchmarks.visible(session, caller, benchmark)
+        named = aliases.by_run(session, revision)
+        sent = select(Run.id).where(
+            Run.benchmark_id == revision.id, Run.token_id == caller.token_id
+        )
         own_runs = set(session.scalars(sent) if caller.has_only_own_runs else ())
-    label, suite = found.label, benchmarks.suite_of(found)
-    sort = benchmarks.metric(found, sort or suite.protocol.rank_by).name
+    label, suite = revision.label, benchmarks.suite_of(revision)
+    sort = benchmarks.metric(revision, sort or suite.protocol.rank_by).name
     names = list(dict.fromkeys([sort, *(column or leading(suite.metrics, sort, 6))]))
-    metrics = [benchmarks.metric(found, name) for name in names]
+    metrics = [benchmarks.metric(revision, name) for name in names]
     paging = Paging(start, BOARD_ROWS)
     listed = ranking.leaderboard(service, caller, label, sort, paging, tags, metrics=names)
     versions = []
     if not (tags or start):
         versions = ranking.history(service, caller, label, None, sort, _ALL, metrics=[sort]).items
     charts, models = histories(versions, metrics[0])
-    baselines = [(run, own[0]) for run, own in named.items()]
-    baselines.sort(key=lambda own: "production" not in named[own[0]])
-    baselines += [(own.run, "the leader") for own in listed.items[:1] if own.rank == 1]
-    view, withheld = benchmarks.view(caller, found), disclosure.is_withheld(caller, found)
+    baselines = [(run, alias_names[0]) for run, alias_names in named.items()]
+    baselines.sort(key=lambda baseline: "production" not in named[baseline[0]])
+    baselines += [(entry.run, "the leader") for entry in listed.items[:1] if entry.rank == 1]
+    view, withheld = benchmarks.view(caller, revision), disclosure.is_withheld(caller, revision)
     slices = []
     if not withheld and listed.items:
         # Which classes have pixels is known only from a run's results.
         classes = runs.breakdown(service, caller, listed.items[0].run).strata
-        slices = [*strata.slices(classes), *stored.tiles_of(service, found).slices()]
+        slices = [*strata.slices(classes), *stored.tiles_of(service, revision).slices()]
     return page(
         request,
         "leaderboard",

@@ -43,43 +43,44 @@ def comparison_page(
     request: Request,
     service: ServiceDep,
     caller: CallerDep,
-    own: RunDep,
+    run: RunDep,
     baseline: str,
     tags: Tags,
     metric: str | None = None,
     start: Start = 0,
 ) -> Response:
     """What changed from a baseline, which is a run's id or an alias, and where."""
-    comparison = compare(service, caller, own, baseline, tags)
+    comparison = compare(service, caller, run, baseline, tags)
     with service.database.read() as session:
         other = queries.find(session, comparison.baseline)
-    suite, run = benchmarks.suite_of(own.benchmark), queries.view(service, caller, own.id)
+    suite, view = benchmarks.suite_of(run.benchmark), queries.view(service, caller, run.id)
     gates = [
         (verdict, checks)
-        for verdict in verdicts.listing(service, caller, own, Paging(0, 1)).items
+        for verdict in verdicts.listing(service, caller, run, Paging(0, 1)).items
         if (checks := [c for c in verdict.checks if c.baseline == other.id and c.status != "pass"])
     ]
     # Somebody who comes from a failed gate wants the metric that failed it.
     usual = gates[0][1][0].metric if gates else suite.protocol.rank_by
-    info = benchmarks.metric(own.benchmark, metric or usual)
+    info = benchmarks.metric(run.benchmark, metric or usual)
     rows = {
-        name: views.Change.of(suite.metrics[name], own) for name, own in comparison.metrics.items()
+        name: views.Change.of(suite.metrics[name], change)
+        for name, change in comparison.metrics.items()
     }
     scatter, slices, viewers, sees_maps = None, [], [], stored.sees_maps(caller)
-    if not run.withheld:
-        scores = stored.scores(service, caller, own, info.name, tags)
-        slices = [*strata.slices(run.strata), *scores.tiles.slices()]
-    if not run.withheld and sees_maps:
+    if not view.withheld:
+        scores = stored.scores(service, caller, run, info.name, tags)
+        slices = [*strata.slices(view.strata), *scores.tiles.slices()]
+    if not view.withheld and sees_maps:
         theirs = stored.scores(service, caller, other, info.name, tags)
-        chosen = frame_of(service, own.benchmark).select(tags).chosen
+        chosen = frame_of(service, run.benchmark).select(tags).chosen
         scatter = views.scatter(scores, theirs, info.name, chosen)
         regressed = comparison.metrics[info.name].regressed[start:][:DRAWN_TILES]
-        viewers = list(_viewers(service, caller, own, other, regressed))
+        viewers = list(_viewers(service, caller, run, other, regressed))
     query = {"metric": metric, "slice": ["=".join(tag) for tag in tags.items()]}
     return page(
         request,
         "comparison",
-        run=run,
+        run=view,
         baseline=other,
         comparison=comparison,
         info=info,
@@ -88,12 +89,12 @@ def comparison_page(
         axis=views.axis_of(list(rows.values())),
         gates=gates,
         slices=slices,
-        tiling=run.depends_on_tiling,
+        tiling=view.depends_on_tiling,
         scatter=scatter,
         viewers=viewers,
         start=start,
-        links=Links(own.id, info.name, sees_maps),
-        swapped=sees_maps and url("runs", other.id, "compare", own.id, **query),
+        links=Links(run.id, info.name, sees_maps),
+        swapped=sees_maps and url("runs", other.id, "compare", run.id, **query),
     )
 
 
@@ -105,9 +106,9 @@ def _viewers(
         if pixels >= DRAWN_PIXELS:
             return
         ours, theirs = (
-            stored.scored_tile(service, caller, own, tile.id) for own in (run, baseline)
+            stored.scored_tile(service, caller, each, tile.id) for each in (run, baseline)
         )
-        sources = [Links(own.id, None, has_maps=True).source(tile.id) for own in (run, baseline)]
+        sources = [Links(each.id, None, has_maps=True).source(tile.id) for each in (run, baseline)]
         with drawing_threads.memory_for(ours.reference):
             viewer = views.both_errors(
                 (ours.maps(), sources[0]), (theirs.maps(), sources[1]), PICTURE_SIZE

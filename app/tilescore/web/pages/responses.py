@@ -29,7 +29,9 @@ Names = Annotated[list[str], Query(default_factory=list, max_length=300)]
 def url(*path: str, **query: Any) -> str:
     """An address on this server. Parameters that are None are left out."""
     given = {name: value for name, value in query.items() if value is not None}
-    tail = f"?{urlencode(given, doseq=True)}" if any(own != [] for own in given.values()) else ""
+    tail = (
+        f"?{urlencode(given, doseq=True)}" if any(value != [] for value in given.values()) else ""
+    )
     return "/" + "/".join(quote(part, safe="@") for part in path) + tail
 
 

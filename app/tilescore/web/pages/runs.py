@@ -42,7 +42,7 @@ def run_page(
     request: Request,
     service: ServiceDep,
     caller: CallerDep,
-    own: RunDep,
+    run: RunDep,
     tags: Tags,
     column: Names,
     metric: str | None = None,
@@ -53,8 +53,8 @@ def run_page(
     scene: str | None = None,
 ) -> Response:
     """A run's progress, or its results taken apart."""
-    run, suite = queries.view(service, caller, own.id), benchmarks.suite_of(own.benchmark)
-    info = benchmarks.metric(own.benchmark, metric or suite.protocol.rank_by)
+    view, suite = queries.view(service, caller, run.id), benchmarks.suite_of(run.benchmark)
+    info = benchmarks.metric(run.benchmark, metric or suite.protocol.rank_by)
     shown: dict[str, Any] = dict.fromkeys(
         (
             "failed",
@@ -69,20 +69,20 @@ def run_page(
         )
     )
     scores = None
-    if not run.withheld:
-        scores = stored.scores(service, caller, own, info.name)
+    if not view.withheld:
+        scores = stored.scores(service, caller, run, info.name)
         shown["worst"], best = views.extremes(scores, info.name)
-        if run.progress.failed:
-            failed = queries.results(service, caller, own, Paging(0, MOST_FAILED), failed=True)
+        if view.progress.failed:
+            failed = queries.results(service, caller, run, Paging(0, MOST_FAILED), failed=True)
             shown["failed"] = failed.items
     if scores and scores.is_whole:
-        estimate = partial(comparisons.estimate, service, caller, own)
+        estimate = partial(comparisons.estimate, service, caller, run)
         whole = estimate(info.name, {}) if isinstance(info.best, str) else None
-        chosen = [benchmarks.metric(own.benchmark, name).name for name in column]
+        chosen = [benchmarks.metric(run.benchmark, name).name for name in column]
         names = list(dict.fromkeys([info.name, *chosen])) if chosen else None
-        selection = frame_of(service, own.benchmark).select(tags)
+        selection = frame_of(service, run.benchmark).select(tags)
         sliced = (
-            stored.scores(service, caller, own, info.name, tags) if selection.stratum else scores
+            stored.scores(service, caller, run, info.name, tags) if selection.stratum else scores
         )
         rows = sliced.order(info.name, best_first=order == "best")
         rows = rows[(scores.tiles.matching(search) & selection.chosen)[rows]]
@@ -99,33 +99,33 @@ def run_page(
             ),
         }
     with service.database.read() as session:
-        named = aliases.by_run(session, own.benchmark)
+        named = aliases.by_run(session, run.benchmark)
     return page(
         request,
         "run",
-        run=run,
-        outdated=own.ended_at and outdated(own.metric_versions, own.benchmark),
-        encoding=wording.encoding(run.encoding),
+        run=view,
+        outdated=run.ended_at and outdated(run.metric_versions, run.benchmark),
+        encoding=wording.encoding(view.encoding),
         info=info,
         metrics=suite.metrics,
-        links=Links(own.id, metric, stored.sees_maps(caller)),
-        aliases=named.get(own.id, []),
-        others=_baselines(service, caller, own, named) if run.metrics else [],
-        gates=verdicts.listing(service, caller, own, Paging(0, MOST_GATES)).items,
-        distributions=views.distributions(suite.metrics, run.metrics, scores),
-        strata=strata.tables(run.strata, suite.metrics, info.name),
-        curves=[_curve(service, caller, own, name, tags) for name in run.curves],
-        curve_slices=[*strata.slices(run.strata), *(scores.tiles.slices() if scores else ())],
+        links=Links(run.id, metric, stored.sees_maps(caller)),
+        aliases=named.get(run.id, []),
+        others=_baselines(service, caller, run, named) if view.metrics else [],
+        gates=verdicts.listing(service, caller, run, Paging(0, MOST_GATES)).items,
+        distributions=views.distributions(suite.metrics, view.metrics, scores),
+        strata=strata.tables(view.strata, suite.metrics, info.name),
+        curves=[_curve(service, caller, run, name, tags) for name in view.curves],
+        curve_slices=[*strata.slices(view.strata), *(scores.tiles.slices() if scores else ())],
         download=lambda name: url(
             "v1",
             "runs",
-            own.id,
+            run.id,
             "curves",
             name,
             format="csv",
             slice=["=".join(tag) for tag in tags.items()],
         ),
-        tiling=run.depends_on_tiling,
+        tiling=view.depends_on_tiling,
         size=TABLE_ROWS,
         **shown,
     )
@@ -148,7 +148,7 @@ def _baselines(
     board = ranking.leaderboard(
         service, caller, run.benchmark.label, None, Paging(0, MOST_BASELINES)
     )
-    names = {run_id: ", ".join(own) for run_id, own in named.items()}
+    names = {run_id: ", ".join(alias_names) for run_id, alias_names in named.items()}
     for entry in board.items:
         if entry.rank is not None:
             alias = f" ({names[entry.run]})" if entry.run in named else ""
@@ -158,7 +158,7 @@ def _baselines(
 
 @router.get("/runs/{run}/progress")
 def progress_part(
-    request: Request, service: ServiceDep, caller: CallerDep, own: RunDep
+    request: Request, service: ServiceDep, caller: CallerDep, run: RunDep
 ) -> Response:
     """What a run's page asks for each second, until the run ends."""
-    return page(request, "progress", run=queries.view(service, caller, own.id))
+    return page(request, "progress", run=queries.view(service, caller, run.id))

@@ -27,24 +27,24 @@ def tile_page(
     request: Request,
     service: ServiceDep,
     caller: CallerDep,
-    own: RunDep,
+    run: RunDep,
     tile: TileId,
     metric: str | None = None,
     map: str | None = None,
     band: str | None = None,
 ) -> Response:
     """One tile's scores and, for those who may see the reference, its maps."""
-    result = queries.result(service, caller, own, tile)
-    suite = queries.suite_of(own)
-    info = benchmarks.metric(own.benchmark, metric or suite.protocol.rank_by)
-    scores = stored.scores(service, caller, own, info.name)
+    result = queries.result(service, caller, run, tile)
+    suite = queries.suite_of(run)
+    info = benchmarks.metric(run.benchmark, metric or suite.protocol.rank_by)
+    scores = stored.scores(service, caller, run, info.name)
     facts, drawn = wording.tile_facts(suite.protocol, result), None
-    outdated = packed.outdated(own.metric_versions, own.benchmark)
+    outdated = packed.outdated(run.metric_versions, run.benchmark)
     if stored.sees_maps(caller) and not result.error:
         # Today's code may refuse files that an earlier release scored, and those scores still show.
         with suppress(InvalidInput) if outdated else nullcontext():
-            scored = stored.scored_tile(service, caller, own, tile)
-            source = Links(own.id, metric, has_maps=True).source(tile)
+            scored = stored.scored_tile(service, caller, run, tile)
+            source = Links(run.id, metric, has_maps=True).source(tile)
             with drawing_threads.memory_for(scored.reference):
                 maps = scored.maps(band or None)
                 drawn = figures(maps, source, PICTURE_SIZE, map or None)
@@ -53,17 +53,17 @@ def tile_page(
     return page(
         request,
         "tile",
-        run=queries.view(service, caller, own.id),
+        run=queries.view(service, caller, run.id),
         result=result,
         outdated=outdated,
         labels=scores.tiles.labels(scores.tiles.rows[tile]),
         metrics=suite.metrics,
-        tiling=benchmarks.tiling_dependent(service, own.benchmark),
+        tiling=benchmarks.tiling_dependent(service, run.benchmark),
         is_cut=bool(scores.tiles.placed),
         mapped=mapped_metrics(suite),
         info=info,
         facts=facts,
         drawn=drawn,
         standing=Standing.of(scores, info.name, tile),
-        neighbour=lambda other: url("runs", own.id, "tiles", other, metric=metric, map=map),
+        neighbour=lambda other: url("runs", run.id, "tiles", other, metric=metric, map=map),
     )

@@ -49,8 +49,8 @@ function placer(axis, [low, high], from, to) {
 function drawChart(holder, chart, width) {
   const { x, y, series } = chart;
   const height = chart.diagonal && !chart.picture ? Math.min(width * 0.85, 440) : 220;
-  const ys = series.flatMap((own) => [own.y, own.low ?? [], own.high ?? []]);
-  const xs = series.map((own) => own.x);
+  const ys = series.flatMap((line) => [line.y, line.low ?? [], line.high ?? []]);
+  const xs = series.map((line) => line.x);
   const xRange = rangeOf(x, chart.diagonal ? [...xs, ...ys] : xs);
   const yRange = chart.diagonal ? xRange : rangeOf(y, ys);
   const yTicks = ticksOf(y, yRange, height / 45);
@@ -79,10 +79,10 @@ function drawChart(holder, chart, width) {
   }
   if (chart.diagonal) addShape(svg, "path", { class: "diagonal", d: `M${left} ${bottom}L${right} ${top}` });
 
-  const points = series.flatMap((own) => drawSeries(svg, own, toX, toY));
+  const points = series.flatMap((line) => drawSeries(svg, line, toX, toY));
   if (series.length > 1 || chart.diagonal) {
     const legend = add(holder, "ul", "legend");
-    for (const own of series) add(legend, "li", own.tone, own.name);
+    for (const line of series) add(legend, "li", line.tone, line.name);
   }
   const mark = addShape(svg, "circle", { class: "mark", r: 0 });
   explain(holder, svg, (px, py) => {
@@ -95,29 +95,29 @@ function drawChart(holder, chart, width) {
     if (!nearest) return null;
     mark.setAttribute("cx", nearest.px);
     mark.setAttribute("cy", nearest.py);
-    const { own, at } = nearest;
+    const { line, at } = nearest;
     const lines = [
-      x.names ? x.names[own.x[at]] : (own.labels?.[at] ?? own.name),
-      !x.names && `${x.label}: ${formatted(own.x[at], x.unit)}`,
-      `${y.label}: ${formatted(own.y[at], y.unit, { maximumSignificantDigits: y.digits ?? 5 })}`,
+      x.names ? x.names[line.x[at]] : (line.labels?.[at] ?? line.name),
+      !x.names && `${x.label}: ${formatted(line.x[at], x.unit)}`,
+      `${y.label}: ${formatted(line.y[at], y.unit, { maximumSignificantDigits: y.digits ?? 5 })}`,
     ];
-    return { text: lines.filter(Boolean).join("\n"), label: own.labels?.[at] };
+    return { text: lines.filter(Boolean).join("\n"), label: line.labels?.[at] };
   });
 }
 
-function drawSeries(svg, own, toX, toY) {
-  const points = own.x
-    .map((value, at) => ({ own, at, px: +toX(value).toFixed(1), py: +toY(own.y[at]).toFixed(1) }))
-    .filter(({ at }) => Number.isFinite(own.y[at]));
+function drawSeries(svg, line, toX, toY) {
+  const points = line.x
+    .map((value, at) => ({ line, at, px: +toX(value).toFixed(1), py: +toY(line.y[at]).toFixed(1) }))
+    .filter(({ at }) => Number.isFinite(line.y[at]));
   const trace = (look, step) =>
-    addShape(svg, "path", { class: `trace ${own.tone} ${look}`, d: points.map(step).join("") });
-  if (own.low) {
-    trace("reach", ({ at, px }) => (own.low[at] === null ? "" : `M${px} ${toY(own.low[at])}V${toY(own.high[at])}`));
+    addShape(svg, "path", { class: `trace ${line.tone} ${look}`, d: points.map(step).join("") });
+  if (line.low) {
+    trace("reach", ({ at, px }) => (line.low[at] === null ? "" : `M${px} ${toY(line.low[at])}V${toY(line.high[at])}`));
   }
-  if (own.line ?? !own.dots) {
+  if (line.line ?? !line.dots) {
     trace("", ({ at, px, py }, n) => `${points[n - 1]?.at === at - 1 ? "L" : "M"}${px} ${py}`);
   }
-  if (own.dots) trace(points.length > (own.line ? 30 : 300) ? "dots many" : "dots", ({ px, py }) => `M${px} ${py}h0`);
+  if (line.dots) trace(points.length > (line.line ? 30 : 300) ? "dots many" : "dots", ({ px, py }) => `M${px} ${py}h0`);
   return points;
 }
 

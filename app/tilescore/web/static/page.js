@@ -40,14 +40,14 @@ function explain(holder, surface, find) {
     const box = surface.getBoundingClientRect();
     return find(event.clientX - box.left, event.clientY - box.top);
   };
-  const linkOf = (found) =>
-    found?.label && holder.dataset.link?.replace("%00", () => encodeURIComponent(found.label));
+  const linkOf = (target) =>
+    target?.label && holder.dataset.link?.replace("%00", () => encodeURIComponent(target.label));
   surface.addEventListener("pointermove", (event) => {
-    const found = under(event);
-    tip.hidden = !found;
-    surface.classList.toggle("linked", Boolean(linkOf(found)));
-    if (!found) return;
-    tip.textContent = found.text;
+    const target = under(event);
+    tip.hidden = !target;
+    surface.classList.toggle("linked", Boolean(linkOf(target)));
+    if (!target) return;
+    tip.textContent = target.text;
     const box = holder.getBoundingClientRect();
     const left = event.clientX - box.left - tip.offsetWidth / 2;
     tip.style.left = `${clamp(left, 0, box.width - tip.offsetWidth)}px`;

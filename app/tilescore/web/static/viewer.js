@@ -176,7 +176,7 @@ class Viewer {
 
   async drawProfiles() {
     if (!this.profiles.length) return;
-    const sides = ["reference", "prediction"].map((name) => this.panels.find((own) => own.name === name));
+    const sides = ["reference", "prediction"].map((name) => this.panels.find((panel) => panel.name === name));
     await Promise.all(sides.map((side) => this.load(side)));
     if (!sides.every((side) => side.readings)) return;
     const [column, row] = this.pixel(this.crossing);
@@ -207,6 +207,6 @@ document.addEventListener("scroll", (event) => (Viewer.scrolled = event.timeStam
 const viewers = all(".viewer").map((root) => new Viewer(root));
 document.addEventListener("keydown", (event) => {
   const factor = { "+": 2, "=": 2, "-": 0.5, 0: 0 }[event.key];
-  const viewer = viewers.length === 1 ? viewers[0] : viewers.find((own) => own.pointer);
+  const viewer = viewers.length === 1 ? viewers[0] : viewers.find((each) => each.pointer);
   if (factor !== undefined && isShortcut(event)) viewer?.zoomBy(factor);
 });

@@ -41,8 +41,8 @@ class Change:
 
 def axis_of(rows: list[Change]) -> Axis:
     """Centred on no change. One wild metric does not squeeze the others."""
-    own = [Axis.around([(row.regression, row.interval)]) for row in rows]
-    reaches = [reach for axis in own if (reach := max(-axis.low, axis.high))]
+    axes = [Axis.around([(row.regression, row.interval)]) for row in rows]
+    reaches = [reach for axis in axes if (reach := max(-axis.low, axis.high))]
     reach = round_up(min(max(reaches), 4 * float(np.median(reaches)))) if reaches else 1
     return Axis(-reach, reach)
 

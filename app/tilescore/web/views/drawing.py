@@ -191,7 +191,7 @@ def _one_band(values: Array, signed: bool) -> Array:
         counts = np.count_nonzero(~np.isnan(values), axis=0, keepdims=True)
         mean: Array = np.nansum(values, axis=0) / np.where(counts, counts, np.nan)
         return mean
-    least, greatest = (own.reduce(values, keepdims=True) for own in (np.fmin, np.fmax))
+    least, greatest = (extreme.reduce(values, keepdims=True) for extreme in (np.fmin, np.fmax))
     return np.where(greatest >= -least, greatest, least)
 
 

@@ -47,7 +47,10 @@ class Board:
         rows = [
             Row(
                 entry,
-                [(own[n], entry.run in best) for own, best in zip(columns, leaders, strict=True)],
+                [
+                    (column[n], entry.run in best)
+                    for column, best in zip(columns, leaders, strict=True)
+                ],
                 entry.group is not None and entry.group == groups[n],
                 entry.group is not None and entry.group == groups[n + 2],
             )
@@ -55,7 +58,7 @@ class Board:
         ]
         return cls(
             metrics,
-            [decimals_for(own[: len(ranked)]) for own in columns],
+            [decimals_for(column[: len(ranked)]) for column in columns],
             rows,
             Axis.around((_shown(entry, metrics[0]), entry.interval) for entry in ranked),
             any(entry.interval for entry in ranked),
@@ -86,10 +89,12 @@ def histories(entries: Sequence[Entry], info: MetricInfo) -> tuple[dict[str, Cha
     for entry in entries:
         if entry.rank is not None and _shown(entry, info) is not None:
             by_model[entry.model].append(entry)
-    models = [model for model, own in by_model.items() if len(own) > 1]
+    models = [model for model, versions in by_model.items() if len(versions) > 1]
     models.sort(key=lambda model: min(entry.rank or 0 for entry in by_model[model]))
     drawn = {model: by_model[model][-MOST_VERSIONS:] for model in models[:MOST_MODELS]}
-    axis = Axis.around((_shown(e, info), e.interval) for own in drawn.values() for e in own)
+    axis = Axis.around(
+        (_shown(e, info), e.interval) for versions in drawn.values() for e in versions
+    )
     room = (axis.high - axis.low) / 12 or abs(axis.high) / 12 or 1
     is_distance = not (isinstance(info.best, str) or any(entry.withheld for entry in entries))
     y = {
@@ -98,7 +103,7 @@ def histories(entries: Sequence[Entry], info: MetricInfo) -> tuple[dict[str, Cha
         "min": axis.low - room,
         "max": axis.high + room,
     }
-    return {model: _history(own, info, y) for model, own in drawn.items()}, len(models)
+    return {model: _history(versions, info, y) for model, versions in drawn.items()}, len(models)
 
 
 def _history(entries: Sequence[Entry], info: MetricInfo, y: Chart) -> Chart:

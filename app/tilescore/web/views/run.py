@@ -43,8 +43,8 @@ def distributions(
     return [
         Distribution(
             info,
-            own := summaries[name],
-            decimals_for([own.value, own.min, own.median, own.max]),
+            summary := summaries[name],
+            decimals_for([summary.value, summary.min, summary.median, summary.max]),
             _outline(scores.of(name)) if scores and scores.is_whole else "",
         )
         for name, info in metrics.items()
@@ -97,17 +97,17 @@ def slices(scores: Scores, estimate: Estimator, metric: str, tag: str | None) ->
     tag = tag if tag in tagged else next(iter(tagged))
     badness, names = scores.badness(metric), leading(scores.metrics, metric, 4)
     values = sorted(tagged[tag], key=lambda value: -_mean(badness[tagged[tag][value]]))
-    found = {v: [estimate(name, {tag: v}) for name in names] for v in values[:MOST_SLICES]}
-    order = {value: -own[0].badness if own[0] else math.inf for value, own in found.items()}
+    results = {v: [estimate(name, {tag: v}) for name in names] for v in values[:MOST_SLICES]}
+    order = {value: -row[0].badness if row[0] else math.inf for value, row in results.items()}
     rows = [
         Slice(
             value,
             len(tagged[tag][value]),
-            [own.value if own else None for own in found[value]],
-            interval(first) if (first := found[value][0]) else None,
+            [result.value if result else None for result in results[value]],
+            interval(first) if (first := results[value][0]) else None,
             first.why_no_interval() if first else None,
         )
-        for value in sorted(found, key=order.__getitem__)
+        for value in sorted(results, key=order.__getitem__)
     ]
     return Slices(
         tag,
@@ -126,11 +126,11 @@ def _mean(values: Array) -> float:
 
 def extremes(scores: Scores, metric: str) -> tuple[list[tuple[str, float]], ...]:
     """The worst tiles and the best, each with its score. No tile is among both."""
-    ranked, own = scores.ranked(metric), scores.of(metric)
+    ranked, values = scores.ranked(metric), scores.of(metric)
     worst = ranked[:CARDS]
     best = ranked[len(worst) :][::-1][:CARDS]
     return tuple(
-        [(scores.tiles.ids[row], float(own[row])) for row in rows] for rows in (worst, best)
+        [(scores.tiles.ids[row], float(values[row])) for row in rows] for rows in (worst, best)
     )
 
 
@@ -145,8 +145,8 @@ class Mosaics:
 
 def mosaics(scores: Scores, metric: str, source: str | None) -> Mosaics | None:
     """Of `source`, or else of the scenes with the worst tiles."""
-    placed, own, info = scores.tiles.placed, scores.of(metric), scores.metrics[metric]
-    if not placed or not len(present := own[~np.isnan(own)]):
+    placed, values, info = scores.tiles.placed, scores.of(metric), scores.metrics[metric]
+    if not placed or not len(present := values[~np.isnan(values)]):
         return None
     if isinstance(info.best, str):
         ends = round_outwards(*np.quantile(present, [0.01, 0.99]).tolist())
@@ -165,8 +165,8 @@ def mosaics(scores: Scores, metric: str, source: str | None) -> Mosaics | None:
             "size": first.source_size,
             "places": [side.tolist() for side in places],
             "labels": [scores.tiles.ids[row] for row in rows.tolist()],
-            "scores": rounded(np.nan_to_num(own[rows])),
-            "levels": scale.levels(own[rows]).tolist(),
+            "scores": rounded(np.nan_to_num(values[rows])),
+            "levels": scale.levels(values[rows]).tolist(),
             "colours": hex_of(scale.colours),
             "unit": info.unit,
         }
@@ -195,8 +195,8 @@ def table(scores: Scores, names: list[str], order: Array, start: int, limit: int
         [scores.metrics[name] for name in names],
         [decimals_for(column) for column in columns],
         [
-            (tiles.ids[row], tiles.labels(row), own)
-            for row, *own in zip(rows, *columns, strict=True)
+            (tiles.ids[row], tiles.labels(row), cells)
+            for row, *cells in zip(rows, *columns, strict=True)
         ],
         start,
         len(order),

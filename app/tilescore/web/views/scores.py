@@ -26,29 +26,29 @@ class Tiles:
 
     def labels(self, row: int) -> dict[str, str]:
         """What a tile can be sliced by."""
-        own = self.metadata[row]
-        return {**({"scene": own.scene} if own.scene else {}), **own.tags}
+        metadata = self.metadata[row]
+        return {**({"scene": metadata.scene} if metadata.scene else {}), **metadata.tags}
 
     @cached_property
     def tagged(self) -> dict[str, dict[str, Array]]:
         """The rows that have each value of each tag. The tags with the fewest values come first."""
-        found: defaultdict[str, dict[str, list[int]]] = defaultdict(dict)
+        rows: defaultdict[str, dict[str, list[int]]] = defaultdict(dict)
         for row in range(len(self.ids)):
             for tag, value in self.labels(row).items():
-                found[tag].setdefault(value, []).append(row)
+                rows[tag].setdefault(value, []).append(row)
         return {
-            tag: {value: np.array(found[tag][value]) for value in sorted(found[tag])}
-            for tag in sorted(found, key=lambda tag: (len(found[tag]) < 2, len(found[tag]), tag))
+            tag: {value: np.array(rows[tag][value]) for value in sorted(rows[tag])}
+            for tag in sorted(rows, key=lambda tag: (len(rows[tag]) < 2, len(rows[tag]), tag))
         }
 
     @cached_property
     def placed(self) -> dict[str, Array]:
         """For each file that was cut into tiles: their rows, tops, lefts, heights and widths."""
-        found: defaultdict[str, list[tuple[int, ...]]] = defaultdict(list)
-        for row, own in enumerate(self.metadata):
-            if at := own.position:
-                found[at.source].append((row, at.row, at.column, *at.size))
-        return {source: np.array(places).T for source, places in found.items()}
+        by_source: defaultdict[str, list[tuple[int, ...]]] = defaultdict(list)
+        for row, metadata in enumerate(self.metadata):
+            if at := metadata.position:
+                by_source[at.source].append((row, at.row, at.column, *at.size))
+        return {source: np.array(places).T for source, places in by_source.items()}
 
     @cached_property
     def _texts(self) -> list[str]:

@@ -70,9 +70,9 @@ def _setting(name: str, value: Any) -> str:
     if name == "sun" and len(value) == 2:
         return f"Azimuth {short(value[0])}°, incidence {short(value[1])}°"
     if isinstance(value, dict):
-        return ", ".join(f"{key} {_setting(key, own)}" for key, own in value.items())
+        return ", ".join(f"{key} {_setting(key, item)}" for key, item in value.items())
     if isinstance(value, tuple | list):
-        return f"[{', '.join(_setting(name, own) for own in value)}]"
+        return f"[{', '.join(_setting(name, item) for item in value)}]"
     if isinstance(value, bool):
         return "Yes" if value else "No"
     unit = {"min_depth": "m", "max_depth": "m", "crop_border": "px"}.get(name, "")
@@ -109,7 +109,9 @@ def tile_facts(
         unit = "" if protocol.kind == "image" else _SHIFT_UNITS.get(protocol.fit_space, "m")
         shift = number(result.shift, 2 if abs(result.shift) >= 100 else None)
         facts += [("Fitted scale", number(result.scale)), ("Fitted shift", with_unit(shift, unit))]
-    if sun := next((own for own in result.details.values() if "sun_azimuth" in own), None):
+    if sun := next(
+        (details for details in result.details.values() if "sun_azimuth" in details), None
+    ):
         angles = f"{sun['sun_azimuth']:.0f}°, {sun['sun_incidence']:.0f}°"
         facts.append(("Sun azimuth, incidence", angles))
     if size:
