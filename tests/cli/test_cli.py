@@ -100,7 +100,8 @@ def test_from_submitting_to_the_worst_tiles(bench, folders):
     invoke(*submit(folders[1], bench, "--wait", model="perfect"))
 
     assert run["metrics"] == as_json("score", *folders, *PROTOCOL)["metrics"]
-    assert run == as_json("run", run["id"]) == as_json("runs", bench)["items"][1]
+    assert run == as_json("run", run["id"])
+    assert run == as_json("runs", bench)["items"][1] | {"curves": ["error_distribution"]}
     board = rows(invoke("leaderboard", bench, "--sort", "bias").stdout)
     assert [row[:2] for row in board[-2:]] == [["1", "perfect"], ["2", "[bold]net[/]"]]
     worst = rows(invoke("tiles", run["id"], "--worst", "rmse", "--limit", 2).stdout)

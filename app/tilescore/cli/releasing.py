@@ -81,14 +81,16 @@ def gate(
     """
     from tilescore import reporting
     from tilescore.cli.findings import print_verdict
+    from tilescore.client.policies import read_policy
 
     # With no verdict, an earlier one's report must not pass for this one's.
     for earlier in filter(None, (junit, markdown)):
         if earlier.is_file():
             earlier.write_bytes(b"")
+    rules = read_policy(policy)
     run = options.connect().get_run(run_id)
     tiling = run.view().depends_on_tiling
-    verdict = run.gate(policy, allow_no_baseline=allow_no_baseline, timeout=timeout, waiting=say)
+    verdict = run.gate(rules, allow_no_baseline=allow_no_baseline, timeout=timeout, waiting=say)
     links = options.links()
     if as_json:
         print_json(verdict)
