@@ -103,7 +103,7 @@ def test_from_submitting_to_the_worst_tiles(bench, folders):
     assert run == as_json("run", run["id"])
     assert run == as_json("runs", bench)["items"][1] | {"curves": ["error_distribution"]}
     board = rows(invoke("leaderboard", bench, "--sort", "bias").stdout)
-    assert [row[:2] for row in board[-2:]] == [["1", "perfect"], ["2", "[bold]net[/]"]]
+    assert [row[:2] for row in board[4:6]] == [["1", "perfect"], ["2", "[bold]net[/]"]]
     worst = rows(invoke("tiles", run["id"], "--worst", "rmse", "--limit", 2).stdout)
     assert [row[:2] for row in worst[2:]] == [["c", "6.000"], ["b", "2.000"]]
     assert f"{bench}@1" in invoke("benchmark", "list").stdout
