@@ -327,6 +327,20 @@ def test_a_kernel_sees_across_strata_and_skips_holes():
     assert by_class(example.BendError, parabola, holed) == pytest.approx([2, 2])
 
 
+def test_cutting_a_scene_changes_no_pooled_value_or_curve():
+    rng = np.random.default_rng(0)
+    true = rng.normal(size=(32, 32))
+    predicted = true + rng.normal(size=true.shape) + 100 * (np.arange(32) >= 16)
+    metrics = [example.VolumeError, example.LeastError, example.BendError]
+    protocol = TERRAIN | {"aggregate": "micro", "metrics": metrics, "curves": [example.Exceedance]}
+
+    whole, cut = (score(predicted, true, protocol, tile_size=size) for size in (None, 16))
+
+    assert cut.curves == whole.curves
+    for name, metric in whole.metrics.items():
+        assert cut.metrics[name].value == pytest.approx(metric.value, rel=1e-5)
+
+
 def test_a_kernel_must_say_what_it_returns():
     with pytest.raises(TilescoreError, match="does not say what it returns"):
         Kernel(lambda y, x, values: (values[y, x],))

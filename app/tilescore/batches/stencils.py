@@ -19,12 +19,22 @@ def _two_maps(y: int, x: int, first: Array, second: Array) -> tuple[f32, f32]:
     return first[y, x], second[y, x]
 
 
+_COPIES = _one_map, _two_maps
+
+
 def across_cuts(batch: Batch, stencil: Callable[[Batch], Pass]) -> Pass:
     """A stencil's pass over the batch, made with the tiles' halos where they have any."""
     if batch.with_halo is None:
         return stencil(batch)
     maps = [without_halo(batch, values) for values in stencil(batch.with_halo).maps()]
-    return (_one_map, _two_maps)[len(maps) - 1](maps[0].shape, *maps)
+    if len(maps) > len(_COPIES):
+        raise TypeError(f"a kernel with a `halo` may return at most {len(_COPIES)} numbers")
+    return _COPIES[len(maps) - 1](maps[0].shape, *maps)
+
+
+def is_across_cuts(terms: Pass) -> bool:
+    """Whether `across_cuts` made the pass, from halos."""
+    return terms.kernel in _COPIES
 
 
 def without_halo(batch: Batch, values: Array) -> Array:

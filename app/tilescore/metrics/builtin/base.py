@@ -9,6 +9,7 @@ import numpy as np
 from tilescore.backends.arrays import Array, placed
 from tilescore.backends.kernel import Pass
 from tilescore.batches.batch import Batch
+from tilescore.batches.stencils import across_cuts, is_across_cuts
 from tilescore.batches.strata import Groups, Totals, selected_totals
 from tilescore.errors import Undefined
 from tilescore.metrics.base import Metric, Parts
@@ -35,8 +36,15 @@ class PassMean(Metric):
     def over(self, batch: Batch) -> Pass:
         """The pass. A stencil's is smaller than the tile, and centred on it."""
 
+    def _pass(self, batch: Batch) -> Pass:
+        """`over`, across a scene's cuts. Metrics that share a pass have crossed them already."""
+        terms = self.over(batch)
+        if self.halo and batch.with_halo and not is_across_cuts(terms):
+            return across_cuts(batch, self.over)
+        return terms
+
     def pointwise(self, batch: Batch) -> Array:
-        values = self.over(batch.parent or batch).maps()[self.output]
+        values = self._pass(batch.parent or batch).maps()[self.output]
         if not values.size:
             raise Undefined(self.when_empty)
         top, left = (
@@ -46,13 +54,13 @@ class PassMean(Metric):
 
     def calculate_score(self, batch: Batch) -> Parts:
         if batch.selected is None:
-            return self.parts(batch, self.over(batch))
-        values = self.over(batch.parent or batch).maps()
+            return self.parts(batch, self._pass(batch))
+        values = self._pass(batch.parent or batch).maps()
         return self.parts(batch, selected_totals(batch, values))
 
     def calculate_groups(self, batch: Batch, groups: Groups) -> Parts:
         """`calculate_score`, with an entry for each group of each tile."""
-        return self.parts(batch, groups.totals(self.over(batch)))
+        return self.parts(batch, groups.totals(self._pass(batch)))
 
     def parts(self, batch: Batch, totals: Pass | Totals) -> Parts:
         """What is kept of the pass's sums."""

@@ -109,6 +109,7 @@ class BendError(PassMean):
 
     best = "min"
     needs_pixel_size = True
+    halo = 1
 
     def over(self, batch: Batch):
         tiles, bands, rows, columns = batch.shape
