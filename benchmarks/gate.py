@@ -10,10 +10,14 @@ from pydantic_core import from_json, to_json
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import interleaved, ssim_call
+from tilescore.backends.sketches import sketch
+from tilescore.datasets.blocks import with_blocks
 from tilescore.datasets.metadata import TileMetadata
 from tilescore.evaluation.recording import rows_of
 from tilescore.evaluation.suite import suite_for
 from tilescore.metrics.resolving import resolve
+from tilescore.rasters.grid import Grid
+from tilescore.rasters.raster import Header
 from tilescore.results import arrow, statistics
 from tilescore.results.table import Key, ResultsTable, Rows
 from tilescore.schemas.report import TileOutcome
@@ -32,6 +36,11 @@ def classes(rng):
     return dict(zip(("labels", "hits", "predicted", "true"), parts, strict=True))
 
 
+def sketches(rng):
+    means, counts = sketch(rng.normal(rng.normal(), 2, 4096).astype(np.float32))
+    return {"exact": np.array([2.0]), "means": means, "counts": counts}
+
+
 CASES = {
     "macro RMSE, 100 scenes": ("terrain-metric", "rmse", "macro", errors, 100),
     "macro RMSE, no scenes": ("terrain-metric", "rmse", "macro", errors, 0),
@@ -47,7 +56,7 @@ def tiles_in(scenes):
 
 
 def table_of(rng, suite, ids, parts_of):
-    """A table in which ten metrics have the same rows."""
+    """A table in which all metrics have the same rows."""
     tiles, each = [TileOutcome(id=tile) for tile in ids], [parts_of(rng) for _ in ids]
     rows = rows_of(next(iter(suite.scorers.values())), each, tiles)
     return ResultsTable(tiles, {Key(name): rows for name in suite.scorers})
@@ -70,17 +79,17 @@ def timed(jobs):
     return [f"{seconds[n] / seconds['unit']:.1f} ({seconds[n] * 1e3:.0f} ms)" for n in jobs]
 
 
-def time_gate(rng, preset, metric, aggregate, parts_of, scenes):
-    metrics = [{"metric": metric, "name": f"m{k}", "aggregate": aggregate} for k in range(10)]
+def time_gate(rng, preset, metric, aggregate, parts_of, scenes, rules=10):
+    metrics = [{"metric": metric, "name": f"m{k}", "aggregate": aggregate} for k in range(rules)]
     suite, tiles = suite_for(resolve(preset, {"metrics": metrics})), tiles_in(scenes)
     tables = {name: table_of(rng, suite, tiles, parts_of) for name in "ab"}
     common = {"benchmark": "b@1", "metric_versions": {}, "unranked": None}
     run, baseline = (
-        statistics.ScoredRun(id=name, table=Stored(own.rows), **common)
-        for name, own in tables.items()
+        statistics.ScoredRun(id=name, table=Stored(table.rows), **common)
+        for name, table in tables.items()
     )
-    rules = [{"metric": name, "max_regression": "1%"} for name in suite.metrics]
-    policy = Policy(baseline="b", rules=rules)
+    limits = [{"metric": name, "max_regression": "1%"} for name in suite.metrics]
+    policy = Policy(baseline="b", rules=limits)
 
     def gate():
         verdict = statistics.gate(statistics.Frame(suite, tiles), policy, run, {"b": baseline})
@@ -97,16 +106,29 @@ def time_leaderboard(rng):
     ]
 
     def estimates():
-        return [statistics.estimate(frame, own, "rmse") for own in columns]
+        return [statistics.estimate(frame, table, "rmse") for table in columns]
 
-    stored = [to_json(own.to_json()) for own in estimates()]
+    stored = [to_json(each.to_json()) for each in estimates()]
 
     def rank():
         loaded = (statistics.Estimate.from_json(from_json(text)) for text in stored)
-        ranked = sorted(loaded, key=lambda own: own.badness)
-        return list(statistics.groups(ranked)), [statistics.interval(own) for own in ranked]
+        ranked = sorted(loaded, key=lambda each: each.badness)
+        return list(statistics.groups(ranked)), [statistics.interval(each) for each in ranked]
 
     return timed({"rank": rank, "estimates": estimates})
+
+
+def time_blocks(rng):
+    """Of tiles at random places that overlap, each with thousands of others."""
+    jobs = {}
+    for count in (TILES, 10 * TILES):
+        grids = (Grid(transform=(1, 0, x, 0, -1, y)) for x, y in rng.uniform(0, 4000, (count, 2)))
+        headers = {
+            f"t{k}": Header(shape=(1, 512, 512), dtype="float32", format="GTiff", grid=grid)
+            for k, grid in enumerate(grids)
+        }
+        jobs[count] = partial(with_blocks, dict.fromkeys(headers, TileMetadata()), headers)
+    return timed(jobs)
 
 
 def main():
@@ -114,9 +136,13 @@ def main():
     print(f"| ten regression rules on | the gate | storing a run, once |\n{'|---' * 3}|")
     for name, case in CASES.items():
         print(f"| {name} | {' | '.join(time_gate(rng, *case))} |", flush=True)
+    for metric in ("nmad", "le90"):
+        cells = time_gate(rng, "terrain-metric", metric, "micro", sketches, 0, rules=1)
+        print(f"| one rule on pooled {metric}, no scenes | {' | '.join(cells)} |", flush=True)
     ranking, estimating = time_leaderboard(rng)
     print(f"\nGroups and intervals of {RUNS:,} runs, from stored estimates: {ranking}")
     print(f"Making those estimates from stored rows: {estimating}")
+    print(f"Spatial blocks of {TILES:,} and {10 * TILES:,} tiles: {' and '.join(time_blocks(rng))}")
 
 
 if __name__ == "__main__":
