@@ -18,6 +18,8 @@ from tilescore.schemas.report import TileOutcome
 _STATE = "state."
 _COMPRESSED_FROM = 2**16
 """Bytes. Below this, compressing costs more time than it saves space."""
+_ROWS_COMPRESSED_FROM = 2**23
+"""The same for one metric's rows, which a leaderboard reads for a thousand runs at a time."""
 
 
 class _Group(NamedTuple):
@@ -32,12 +34,22 @@ class _Group(NamedTuple):
 
 def to_bytes(table: ResultsTable, header: Mapping[str, str] | None = None) -> bytes:
     """An Arrow IPC file. `header` goes into its metadata, as a protocol does in a saved table."""
-    return _encode(table.rows, table.tiles, len(table.tiles), header or {})
+    batch = _encode(table.rows, table.tiles, len(table.tiles), header or {})
+    return _written(batch, _COMPRESSED_FROM)
 
 
 def rows_to_bytes(key: Key, rows: Rows) -> bytes:
     """`to_bytes` of one metric in one stratum, without the tiles' own rows."""
-    return _encode({key: rows}, [], len(rows.scores), {})
+    batch = _encode({key: rows}, [], len(rows.scores), {})
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    # Uncompressed, the columns that say next to nothing would be most of the bytes.
+    for name, column in columns.items():
+        if pa.types.is_string(column.type) and column.null_count == len(column):
+            columns[name] = pa.nulls(len(column))
+        elif pa.types.is_dictionary(column.type) and len(column.dictionary) < 128:
+            indices = column.indices.to_numpy().astype(np.int8)
+            columns[name] = pa.DictionaryArray.from_arrays(indices, column.dictionary)
+    return _written(pa.record_batch(columns, metadata=batch.schema.metadata), _ROWS_COMPRESSED_FROM)
 
 
 def from_bytes(data: bytes) -> ResultsTable:
@@ -60,7 +72,7 @@ def header_of(data: bytes) -> dict[str, str]:
 
 def _encode(
     rows: Mapping[Key, Rows], outcomes: list[TileOutcome], tiles: int, header: Mapping[str, str]
-) -> bytes:
+) -> Any:
     outcome_rows = np.arange(len(outcomes), dtype=np.int32)
     groups = [_Group(("", "", ""), outcome_rows, np.full(len(outcomes), np.nan), {}, {})]
     groups += [group for key, each in rows.items() for group in _groups(key, each)]
@@ -86,8 +98,11 @@ def _encode(
     columns["reason"] = _texts(reasons, total)
     columns["outcome"] = _texts(dict(enumerate(o.model_dump_json() for o in outcomes)), total)
     columns |= {name: _state_column(pieces, total) for name, pieces in parts.items()}
-    batch = pa.record_batch(columns, metadata={**header, "tiles": str(tiles)})
-    compression = "zstd" if batch.nbytes > _COMPRESSED_FROM else None
+    return pa.record_batch(columns, metadata={**header, "tiles": str(tiles)})
+
+
+def _written(batch: Any, compressed_from: int) -> bytes:
+    compression = "zstd" if batch.nbytes > compressed_from else None
     options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
     with pa.ipc.new_file(sink := pa.BufferOutputStream(), batch.schema, options=options) as file:
         file.write_batch(batch)
@@ -137,7 +152,8 @@ def _decode(batch: Any) -> dict[Key, Rows]:
     labels = [batch[name] for name in ("metric", "stratum", "band")]
     codes = np.array([column.indices.to_numpy() for column in labels])
     names = [column.dictionary.to_pylist() for column in labels]
-    starts = np.flatnonzero(np.diff(codes, prepend=-1).any(axis=0)).tolist()
+    changes = np.flatnonzero((codes[:, 1:] != codes[:, :-1]).any(axis=0)) + 1
+    starts = [0, *changes.tolist()] if len(tiles) else []
     state_columns = [name for name in batch.schema.names if name.startswith(_STATE)]
     table: dict[Key, Rows] = {}
     for start, stop in zip(starts, [*starts[1:], len(tiles)], strict=False):
@@ -150,7 +166,8 @@ def _decode(batch: Any) -> dict[Key, Rows]:
         rows = table.get(key) or Rows.empty(_tile_count(batch))
         reasons, states_by_band = dict(rows.reasons), dict(rows.states)
         if not band:
-            rows.scores[group_tiles] = scores[start:stop]
+            is_whole = len(group_tiles) == len(rows.scores)
+            rows.scores[slice(None) if is_whole else group_tiles] = scores[start:stop]
             if (texts := batch["reason"][start:stop]).null_count < stop - start:
                 reasons = dict(
                     zip(
