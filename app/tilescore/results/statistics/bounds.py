@@ -42,7 +42,8 @@ class SamplingDistribution(NamedTuple):
 
         Zeros among them change nothing.
         """
-        skews = [_skewness(influence)]
+        standard_error = math.sqrt(influence.dot(influence))
+        least = greatest = _skewness(influence, standard_error)
         residuals, scale = influence, clusters - 1
         if weights is not None:
             # A few large clusters set the influence's skew, and have mostly missed a long tail that
@@ -50,16 +51,17 @@ class SamplingDistribution(NamedTuple):
             shares = weights[weights > 0] / weights.sum()
             residuals, scale = influence[weights > 0] * (1 / shares - 1), 1
             centred = residuals - residuals.sum() / len(shares)
-            skews.append(_skewness(centred) * math.sqrt(len(shares)) * _skewness(shares))
+            skewness = _skewness(centred) * math.sqrt(len(shares)) * _skewness(shares)
+            least, greatest = sorted((least, skewness))
         # A few units understate their skewness; this is the usual G₁ adjustment.
         root = math.sqrt(clusters * (clusters - 1))
         adjustment, to_results = root / (clusters - 2), scale * clusters / root
-        lowest, highest = residuals[residuals.argmin()], residuals[residuals.argmax()]
+        lowest, highest = residuals.item(residuals.argmin()), residuals.item(residuals.argmax())
         return cls(
-            math.sqrt(influence.dot(influence)),
+            standard_error,
             degrees_of_freedom,
-            (-adjustment * min(skews), adjustment * max(skews)),
-            (-to_results * float(lowest), to_results * float(highest)),
+            (-adjustment * least, adjustment * greatest),
+            (-to_results * lowest, to_results * highest),
         )
 
     def one_sided_margins(self, confidence: float) -> tuple[float, float]:
@@ -76,12 +78,12 @@ class SamplingDistribution(NamedTuple):
         On a few units, Hall's cubic turns one odd unit into a margin four times Student's. So it
         may at most double a margin, and may not carry it beyond the furthest unit.
         """
-        level = (1 + confidence) / 2
-        plain = self.standard_error * _student(self.degrees_of_freedom, level)
-        below, above = self.one_sided_margins(level)
+        error, degrees_of_freedom, (below, above), (lowest, highest) = self
+        t = _student(degrees_of_freedom, (1 + confidence) / 2)
+        plain, widest = error * t, error * t * MAX_WIDENING
         return (
-            max(plain, min(below, MAX_WIDENING * plain, self.extremes[0])),
-            max(plain, min(above, MAX_WIDENING * plain, self.extremes[1])),
+            max(plain, min(error * _hall(t, below), widest, lowest)),
+            max(plain, min(error * _hall(t, above), widest, highest)),
         )
 
     def with_more_units(self, times: float) -> "SamplingDistribution":
@@ -92,6 +94,11 @@ class SamplingDistribution(NamedTuple):
             degrees_of_freedom=(self.degrees_of_freedom + 1) * times - 1,
             skewness=(below / root, above / root),
         )
+
+
+def student_margin(influence: Array, degrees_of_freedom: float, confidence: float) -> float:
+    """The two-sided margin without regard to skewness, which costs far less to find."""
+    return math.sqrt(influence.dot(influence)) * _student(degrees_of_freedom, (1 + confidence) / 2)
 
 
 def influence_of(replicates: Array) -> Array:
@@ -111,9 +118,9 @@ def degrees_of_freedom_of(sizes: Array) -> float:
     return math.sqrt(np.count_nonzero(sizes) * effective) - 1
 
 
-def _skewness(terms: Array) -> float:
-    """Σt³ / (Σt²)^1.5"""
-    if not (length := math.sqrt(terms.dot(terms))):
+def _skewness(terms: Array, length: float | None = None) -> float:
+    """Σt³ / (Σt²)^1.5, given √Σt² if that is known."""
+    if not (length := length or math.sqrt(terms.dot(terms))):
         return 0.0
     scaled = terms / length
     return float((scaled * scaled).dot(scaled))

@@ -1,7 +1,6 @@
 """A metric's result on some tiles, with each independent unit's influence on it."""
 
 import math
-from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -67,7 +66,7 @@ class Estimate(NamedTuple):
         detail = self.why_no_bounds()
         if not detail and self.degrees_of_freedom < MIN_DEGREES_OF_FREEDOM:
             detail = f"one of the {self.units} {self.unit}s carries most of the weight"
-        return detail and "there are too few independent units" + f" ({detail})" * (not hidden)
+        return detail and "there are too few independent units" + ("" if hidden else f" ({detail})")
 
     def distribution(self) -> SamplingDistribution:
         """That of `badness`. Ask `why_no_bounds` first."""
@@ -102,15 +101,18 @@ class Estimate(NamedTuple):
         )
 
     def to_json(self) -> dict[str, Any]:
-        """What a database can keep. Arrays are base64, which reads far faster than decimals."""
+        """What a database can keep. Arrays are in hex, which reads far faster than decimals."""
         fields = {name: v for name, v in self._asdict().items() if v is not None}
         for name in fields.keys() & _ARRAYS:
-            fields[name] = b64encode(fields[name].astype("<f8").tobytes()).decode()
+            fields[name] = fields[name].astype("<f8").tobytes().hex()
         # JSON has no infinity, and an open end of the range is the default.
         return {name: v for name, v in fields.items() if v != self._field_defaults.get(name)}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         """Undo `to_json`."""
-        arrays = {k: np.frombuffer(b64decode(fields[k]), "<f8") for k in _ARRAYS if k in fields}
-        return cls(**{**fields, **arrays})
+        fields = dict(fields)
+        for name in _ARRAYS:
+            if name in fields:
+                fields[name] = np.frombuffer(bytes.fromhex(fields[name]), "<f8")
+        return cls(**fields)

@@ -114,7 +114,7 @@ def _of_column(
     replicates = None
     if not frame.is_pooled(name):
         scores = tile_badness(info, column.scores[chosen])
-        badness, magnitude = math.fsum(scores.tolist()) / len(scores), float(abs(scores).mean())
+        badness, magnitude = math.fsum(scores.data) / len(scores), float(abs(scores).mean())
         if count > 1:
             sums = np.bincount(clusters[chosen], scores - badness, count)
             replicates = (sums.sum() - sums) / (len(scores) - sizes)

@@ -5,6 +5,7 @@ from statistics import fmean
 
 from tilescore.errors import InvalidInput, Undefined
 from tilescore.results import pooling
+from tilescore.results.statistics.bounds import student_margin
 from tilescore.results.statistics.estimates import Estimate
 from tilescore.results.statistics.frame import Frame, Selection, TableRows, refuse_small_slice
 from tilescore.results.statistics.jackknife import estimates
@@ -91,9 +92,18 @@ def groups(ranked: Iterable[Estimate], confidence: float = 0.95) -> Iterator[int
         if entry.why_no_interval():
             yield None
             continue
-        if leader is None or side_of_zero(entry.plus(-1, leader), confidence) > 0:
+        if leader is None or _is_worse(entry, leader, confidence):
             group, leader = group + 1, entry
         yield group
+
+
+def _is_worse(entry: Estimate, leader: Estimate, confidence: float) -> bool:
+    """Most entries are within Student's margin of their leader, and no interval is narrower."""
+    degrees_of_freedom = min(entry.degrees_of_freedom, leader.degrees_of_freedom)
+    margin = student_margin(entry.influence - leader.influence, degrees_of_freedom, confidence)
+    if entry.badness - leader.badness <= margin:
+        return False
+    return side_of_zero(entry.plus(-1, leader), confidence) > 0
 
 
 def _ends(result: Estimate, confidence: float) -> tuple[float, float] | None:
