@@ -2,7 +2,14 @@
 
 import pytest
 
-from benchmarks.gate_simulation import CLEARLY_BETTER, SCENES, simulate
+from benchmarks.gate_simulation import (
+    CLEARLY_BETTER,
+    SCENES,
+    coverage,
+    mosaic_coverage,
+    quantile_coverage,
+    simulate,
+)
 
 
 @pytest.mark.parametrize("scenes", SCENES)
@@ -28,3 +35,26 @@ def test_rare_large_regressions_slip_through_less_often_than_with_a_t_bound(scen
 
 def test_many_unequal_scenes_hold_the_level_against_rare_large_regressions():
     assert simulate("lognormal", "unequal", 50, 600)["pass"] <= 0.05
+
+
+@pytest.mark.parametrize("sizes", ["equal", "unequal"])
+def test_intervals_of_five_normal_scenes_hold_their_level(sizes):
+    assert 0.93 <= coverage("normal", sizes, 5, 600)["covers"] <= 0.985
+
+
+@pytest.mark.parametrize("scores", ["lognormal, σ = 1", "percentages near 100"])
+def test_intervals_of_skewed_scores_cover_more_often_than_plain_t(scores):
+    shares = coverage(scores, "equal", 10, 600)
+
+    assert shares["covers"] >= shares["t"] + 0.02
+
+
+def test_intervals_of_a_pooled_quantile_hold_their_level():
+    assert quantile_coverage("nmad", 10, 60) >= 0.85
+
+
+def test_blocks_restore_most_of_the_coverage_that_correlated_tiles_lose():
+    shares = mosaic_coverage(16, 1, 300)
+
+    assert shares["tiles"] < 0.55
+    assert shares["blocks"] > 0.8
