@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import interleaved, ssim_call
-from tilescore.backends.sketches import sketch
+from tilescore.backends.sketches import in_order, sketch
 from tilescore.datasets.blocks import with_blocks
 from tilescore.datasets.metadata import TileMetadata
 from tilescore.evaluation.recording import rows_of
@@ -37,8 +37,8 @@ def classes(rng):
 
 
 def sketches(rng):
-    means, counts = sketch(rng.normal(rng.normal(), 2, 4096).astype(np.float32))
-    return {"exact": np.array([2.0]), "means": means, "counts": counts}
+    knots, counts = sketch(in_order(rng.normal(rng.normal(), 2, 4096).astype(np.float32)))
+    return {"exact": np.array([2.0]), "knots": knots, "counts": counts}
 
 
 CASES = {
