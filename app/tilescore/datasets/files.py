@@ -60,7 +60,7 @@ class SceneAlignment(BaseModel):
     statistics: SceneStatistics | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TileFiles:
     """A tile before decoding."""
 

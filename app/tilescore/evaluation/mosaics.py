@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from tilescore.schemas.protocol import Protocol
 
 _KERNEL_REACH = 3
 """Of the cubic interpolation that moves a prediction."""
+_RIM = 6
+"""The widest halo of a built-in metric."""
 
 
 class Mosaic:
@@ -88,14 +91,52 @@ class Mosaic:
                 continue
             # A bad neighbour fails when its own turn comes.
             with suppress(InvalidInput):
-                grids = Grids(self._protocol, other.id, other.header("reference"))
                 if isinstance(source := other.layers[layer], Cut):
                     strip = source.part(needed)
-                    yield strip.window, grids.values(layer, strip.read())
+                    yield strip.window, self._grids.values(layer, strip.read())
+                elif _lies_on_rim(needed, place):
+                    yield from _rims(self._protocol, other, layer)
                 else:
-                    raster = grids.whole(layer, other.decode(layer))
-                    if raster.header.shape[1:] == place.size and not raster.bands:
-                        yield place, grids.values(layer, raster)
+                    yield place, _decoded(self._protocol, other, layer)
+
+    @cached_property
+    def _grids(self) -> Grids:
+        """The rules for layers that are cut from the same files as the tile's own."""
+        return Grids(self._protocol, self._files.id, self._files.header("reference"))
+
+
+def _lies_on_rim(part: Window, tile: Window) -> bool:
+    """Whether a part of a tile is within `_RIM` pixels of one of its edges."""
+    axes = zip(part.slices, tile.size, strict=True)
+    return any(axis.stop <= _RIM or axis.start >= length - _RIM for axis, length in axes)
+
+
+def _decoded(protocol: Protocol, files: TileFiles, layer: str) -> NDArray[Any]:
+    assert files.metadata.position
+    raster = files.decode(layer)
+    reference = raster.header if layer == "reference" else files.header("reference")
+    grids = Grids(protocol, files.id, reference)
+    raster = grids.whole(layer, raster)
+    if raster.bands or raster.header.shape[1:] != files.metadata.position.size:
+        raise InvalidInput(f"The {layer} of tile {files.id} does not fit its position.")
+    return grids.values(layer, raster)
+
+
+@lru_cache(maxsize=512)
+def _rims(protocol: Protocol, files: TileFiles, layer: str) -> list[tuple[Window, NDArray[Any]]]:
+    """A layer's four edges. They are kept, or each of eight neighbours would decode it again."""
+    assert files.metadata.position
+    values, place = _decoded(protocol, files, layer), window_of(files.metadata.position)
+    rows, columns = min(place.rows, _RIM), min(place.columns, _RIM)
+    edges = [Window(top, 0, rows, place.columns) for top in (0, place.rows - rows)]
+    edges += [Window(0, left, place.rows, columns) for left in (0, place.columns - columns)]
+    return [
+        (
+            Window(place.row + edge.row, place.column + edge.column, *edge.size),
+            values[:, *edge.slices].copy(),
+        )
+        for edge in edges
+    ]
 
 
 def grown(protocol: Protocol, position: Position, width: int) -> Window:
