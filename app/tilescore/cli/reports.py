@@ -48,7 +48,7 @@ def print_summary(result: Report | RunView, wanted: Sequence[str] = ()) -> None:
         if metric.reference_value is not None:
             click.echo(f"{name} of the references themselves: {metric.reference_value:.4g}")
     if result.curves:
-        say(f"--curve NAME prints one of its curves: {listed(result.curves)}.")
+        say(f"Curves, which `score` and `run` print with --curve NAME: {listed(result.curves)}.")
     for warning in result.warnings:
         say(f"Warning: {warning}")
 
