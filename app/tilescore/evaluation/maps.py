@@ -104,8 +104,8 @@ class TileMaps:
             makers["slope_error"] = self._slope_error
         if self._photometry:
             makers |= {name: partial(self._lit, image) for name, image in _LIT.items()}
-        own = {name: partial(self._of_metric, name) for name in mapped_metrics(self.suite)}
-        return makers | {name: make for name, make in own.items() if name not in makers}
+        of_metrics = {name: partial(self._of_metric, name) for name in mapped_metrics(self.suite)}
+        return makers | {name: make for name, make in of_metrics.items() if name not in makers}
 
     @property
     def names(self) -> list[str]:
@@ -132,7 +132,9 @@ class TileMaps:
             if not (has_relief(batch)[0] and true[0] > 0):
                 raise Undefined(FLAT)
         side = min(n * size for n, size in zip(batch.shape[2:], batch.pixel_size, strict=True))
-        return Spectra(side / rings, *(10 * np.log10(own / true[0]) for own in (predicted, true)))
+        return Spectra(
+            side / rings, *(10 * np.log10(power / true[0]) for power in (predicted, true))
+        )
 
     @contextmanager
     def _making(self, name: str) -> Iterator[None]:

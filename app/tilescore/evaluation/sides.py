@@ -66,19 +66,19 @@ def _cut(
     for name, files in references.items():
         layers = layout.tile_layers(whole.get(name, {}), files)
         read = {layer: file for layer, file in layers.items() if layer in suite.layers}
-        found = cutter.tiles(name, read, metadata.get(name, _NO_METADATA), tiling)
-        tiles |= {tile.id: tile for tile in found}
-    own: dict[str, dict[str, Layer]] = {}
+        cut_tiles = cutter.tiles(name, read, metadata.get(name, _NO_METADATA), tiling)
+        tiles |= {tile.id: tile for tile in cut_tiles}
+    of_benchmark: dict[str, dict[str, Layer]] = {}
     predicted: dict[str, Mapping[str, Layer]] = (
         {**_paired(predictions, tiles, kind)} if precut else {}
     )
     for name, tile in tiles.items():
         assert tile.metadata.position
         source = tile.metadata.position.source
-        own[name] = {k: cut for k, cut in tile.layers.items() if k in references[source]}
+        of_benchmark[name] = {k: cut for k, cut in tile.layers.items() if k in references[source]}
         if source in whole:
             predicted[name] = tile.layers
-    return _joined(predicted, own, {name: tile.metadata for name, tile in tiles.items()})
+    return _joined(predicted, of_benchmark, {name: tile.metadata for name, tile in tiles.items()})
 
 
 def _paired(predictions: _Tiles, references: Mapping[str, object], kind: str) -> _Tiles:

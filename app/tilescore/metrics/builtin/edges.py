@@ -1,6 +1,7 @@
 """Whether scarps and rims are where they belong: the boundary F-score."""
 
 import math
+from typing import ClassVar
 
 from tilescore.backends.arrays import Array, count, framed
 from tilescore.backends.kernel import Kernel, Number, Rows, f32, i32, u8
@@ -68,7 +69,8 @@ def _edge_slopes(batch: Batch) -> Array:
         pixels = count(true) if batch.has_holes or batch.with_halo else batch.valid
         [percentile] = percentiles(true, pixels, [EDGE_PERCENTILE])
         slopes = xp.where(has_relief(batch), percentile, xp.inf)
-    return (slopes * _TIE).astype(f32)
+    thresholds: Array = (slopes * _TIE).astype(f32)
+    return thresholds
 
 
 @shared
@@ -95,7 +97,7 @@ class DbfScore(SurfaceMetric):
     """
 
     best = "max"
-    score_range = 0, 1
+    score_range: ClassVar[tuple[float | None, float | None]] = 0, 1
     pixelwise = False
     halo = 3
     needs_pixel_size = True

@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -16,7 +16,6 @@ from tilescore.errors import Undefined
 from tilescore.metrics.base import Parts
 from tilescore.metrics.builtin.base import PassMean
 from tilescore.metrics.builtin.shape import angle
-from tilescore.schemas.report import Best
 
 PSNR_CEILING = 120.0
 
@@ -27,20 +26,26 @@ class ImageMean(PassMean):
     kinds = ("image", "elevation", "depth")
 
 
-class L1(ImageMean):
-    """Mean absolute error, mean |e|, in the image's own units. It favours blur."""
-
-    best: ClassVar[Best] = "min"
-    score_range = 0, None
-    output = 1
+class _OfError(ImageMean):
+    """A mean of the pass that gives e, |e| and e², in that order."""
 
     def over(self, batch: Batch) -> Pass:
         return errors(batch)
 
 
-class Mse(L1):
+class L1(_OfError):
+    """Mean absolute error, mean |e|, in the image's own units. It favours blur."""
+
+    best = "min"
+    score_range = 0, None
+    output = 1
+
+
+class Mse(_OfError):
     """Mean squared error, mean e². It favours blur, and outliers weigh most."""
 
+    best = "min"
+    score_range = 0, None
     output = 2
 
 
@@ -61,7 +66,7 @@ class Charbonnier(ImageMean):
         return _charbonnier(batch.shape, batch.error, f32(self.epsilon))
 
 
-class Psnr(Mse):
+class Psnr(_OfError):
     """Peak signal-to-noise ratio, 10 log₁₀(R² / MSE), from one MSE over all bands; at most 120.
 
     It favours blur. Its pixel map is the squared error.
@@ -70,6 +75,7 @@ class Psnr(Mse):
     best = "max"
     score_range = None, 120
     unit = "dB"
+    output = 2
     needs_data_range = True
 
     def parts(self, batch: Batch, totals: Pass | Totals) -> Parts:

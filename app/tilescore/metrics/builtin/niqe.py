@@ -43,9 +43,9 @@ def _contrast(y: int, x: int, rows: Rows, *arrays: Array) -> tuple[f64, f64]:
     """The pixel less its local mean, over its local spread plus 1; and that spread."""
     mean = square = 0.0
     for k in range(7):
-        step, own = rows[0][x + k] - rows[0][x + 3], rows[1][x + k]
-        mean += _TAPS[k] * (step + own)
-        square += _TAPS[k] * (rows[2][x + k] + step * (step + 2 * own))
+        step, column_mean = rows[0][x + k] - rows[0][x + 3], rows[1][x + k]
+        mean += _TAPS[k] * (step + column_mean)
+        square += _TAPS[k] * (rows[2][x + k] + step * (step + 2 * column_mean))
     spread = math.sqrt(abs(square - mean * mean))
     # In an even ramp the mean misses the pixel by a rounding error, whose sign must not count.
     return f64(0 if abs(mean) < 1e-11 else -mean / (spread + 1)), f64(spread)
@@ -139,9 +139,9 @@ def fit_pristine(images: Iterable[tuple[Array, float]]) -> tuple[Array, Array]:
     """The mean and covariance of the sharp blocks of good images, each given with its white."""
     features, shares = [np.empty((0, FEATURES))], [np.empty(0)]
     for image, white in images:
-        own, sharpness = block_features(image, white)
-        if (textured := np.isfinite(own).all(axis=1)).any():
-            features.append(own[textured])
+        blocks, sharpness = block_features(image, white)
+        if (textured := np.isfinite(blocks).all(axis=1)).any():
+            features.append(blocks[textured])
             shares.append(sharpness[textured] / sharpness.max())
     blocks, share = np.concatenate(features), np.concatenate(shares)
     if len(blocks) <= FEATURES:
@@ -187,8 +187,8 @@ class Niqe(Metric):
         images = batch.prediction + per_tile(batch.offset)
         features = [block_features(image[None], batch.data_range)[0] for image in images]
         return {
-            "distance": [self._distance(own) if len(own) > 1 else 0.0 for own in features],
-            "blocks": [len(own) for own in features],
+            "distance": [self._distance(blocks) if len(blocks) > 1 else 0.0 for blocks in features],
+            "blocks": [len(blocks) for blocks in features],
         }
 
     def _distance(self, features: Array) -> float:

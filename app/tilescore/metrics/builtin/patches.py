@@ -59,10 +59,10 @@ def corners(rows: int, columns: int, patches: int, valid: Array | None) -> Array
     """The first `patches` candidates that are `valid`, sorted so that memory is read in order."""
     draws = 4 * patches
     while True:
-        found = _candidates(rows, columns, draws)
-        found = found if valid is None else found[valid.take(found)]
-        if len(found) >= patches or draws >= 2 * rows * columns:
-            return np.sort(found[:patches])
+        drawn = _candidates(rows, columns, draws)
+        drawn = drawn if valid is None else drawn[valid.take(drawn)]
+        if len(drawn) >= patches or draws >= 2 * rows * columns:
+            return np.sort(drawn[:patches])
         draws *= 4
 
 
@@ -108,12 +108,12 @@ class PatchSwd(SurfaceMetric):
         if batch.has_holes:
             centres = to_host(self.erode_mask(~batch.xp.isnan(batch.prediction), SIDE))
             valid = centres.reshape(tiles, -1)[:, SIDE // 2 * (columns + 1) :]
-            chosen = [corners(rows, columns, self.patches, own) for own in valid]
+            chosen = [corners(rows, columns, self.patches, is_valid) for is_valid in valid]
         # As many tiles as the device takes values at once: on a CPU, one tile fills the cache.
         step = max(batch.source.device.batch_values // (SIDE * SIDE * self.patches), 1)
         groups = [slice(start, start + step) for start in range(0, tiles, step)]
         sums = [self._squared_gaps(batch, group, chosen[group]) for group in groups]
-        counts = [SIDE * SIDE * len(own) for own in chosen]
+        counts = [SIDE * SIDE * len(places) for places in chosen]
         return {"sum": batch.xp.concatenate(sums), "count": counts}
 
     def _squared_gaps(self, batch: Batch, group: slice, chosen: list[Array]) -> Array:
@@ -121,9 +121,9 @@ class PatchSwd(SurfaceMetric):
         # Without holes, one row of corners serves every tile.
         distinct = chosen if batch.has_holes else chosen[:1]
         table = np.zeros((len(distinct), most), np.uint32)
-        for row, own in zip(table, distinct, strict=True):
-            row[: len(own)] = own
-        shape, lengths = (len(chosen), 1, SIDE * SIDE, most), [len(own) for own in chosen]
+        for row, places in zip(table, distinct, strict=True):
+            row[: len(places)] = places
+        shape, lengths = (len(chosen), 1, SIDE * SIDE, most), [len(places) for places in chosen]
         flat = (
             side[group].reshape(len(chosen), -1) for side in (batch.prediction, batch.reference)
         )
