@@ -41,9 +41,10 @@ def main():
             )
             seconds[name].append(time.process_time() - start)
     harness.head("`terrain-metric` on a 512² tile", "CPU ms", "against no strata")
-    for name, times in seconds.items():
-        ratio = np.median(np.divide(times, seconds["no strata"]))
-        harness.row(name, f"{np.median(times) * 1e3:.1f}", f"{ratio:.2f}")
+    # Other work on the machine only ever adds time, so the quicker rounds are compared.
+    quick = {name: np.quantile(times, 0.1) for name, times in seconds.items()}
+    for name, each in quick.items():
+        harness.row(name, f"{each * 1e3:.1f}", f"{each / quick['no strata']:.2f}")
     knots = [len(sketch(in_order(prediction - reference))[0]) for prediction, reference in pairs]
     print(f"\nA tile's sketch has about {np.mean(knots):.0f} knots of 8 bytes.")
 

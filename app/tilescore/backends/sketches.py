@@ -95,7 +95,7 @@ def sorted_percentile(ordered: Array, percent: float, centre: float | None) -> f
 def pooled_percentile(knots: Array, counts: Array, percent: float, centre: float | None) -> float:
     """`sorted_percentile` of any number of sketches together."""
     # One mix of types is compiled, and arrays that were read from Arrow are not writable.
-    knots, counts = np.require(knots, np.float32, "CW"), np.require(counts, np.int32, "CW")
+    knots, counts = np.require(knots, np.float32, ["W"]), np.require(counts, np.int32, ["W"])
     size = int(abs(counts).sum(dtype=np.int64))
     return _percentile(partial(_pooled_rank, knots, counts), size, percent, centre)
 
@@ -148,7 +148,7 @@ def _pooled_rank(knots: Array, counts: Array, rank: int, centre: float) -> float
     """Bisects for the value of a rank. Settled knots drop out, so it costs a few passes."""
     low, high = np.nextafter(np.float64(knots.min()), -np.inf), np.float64(knots.max())
     if not np.isnan(centre):
-        low, high = -_TINY, max(high - centre, centre - low)
+        low, high = np.float64(-_TINY), max(high - centre, centre - low)
     unsettled, remaining, settled = np.arange(len(knots), dtype=np.uint32), len(knots), 0
     while np.nextafter(low, high) < high:
         middle = (low + high) / 2
@@ -171,7 +171,7 @@ def _pooled_rank(knots: Array, counts: Array, rank: int, centre: float) -> float
 @register_jitable(forceinline=True, _nrt=False)  # type: ignore[untyped-decorator]
 def _at_most(knots: Array, counts: Array, knot: int, limit: float, centre: float) -> int:
     """How many of a knot's values, or of their distances from `centre`, are at most `limit`."""
-    count, last = abs(np.int64(counts[knot])), np.float64(knots[knot])
+    count, last = abs(int(np.int64(counts[knot]))), np.float64(knots[knot])
     before = np.float64(knots[knot - 1]) if counts[knot] > 1 else last
     if np.isnan(centre):
         return _steps(before, last, count, limit)

@@ -194,7 +194,9 @@ def _crs(path: Path, declared: str | None, polygons: Any) -> str:
 def _transformer(file_name: str, source: str, target: str) -> pyproj.Transformer:
     try:
         if can_transform(source, target):
-            return pyproj.Transformer.from_crs(*map(horizontal, (source, target)), always_xy=True)
+            return pyproj.Transformer.from_crs(
+                horizontal(source), horizontal(target), always_xy=True
+            )
     except ProjError:
         pass
     raise GridMismatch(
