@@ -174,7 +174,7 @@ def _at_most(knots: Array, counts: Array, knot: int, limit: float, centre: float
     count, last = abs(int(np.int64(counts[knot]))), np.float64(knots[knot])
     before = np.float64(knots[knot - 1]) if counts[knot] > 1 else last
     if np.isnan(centre):
-        return _steps(before, last, count, limit)
+        return _steps(before, last, count, limit)  # type: ignore[no-any-return]
     before, last = before - centre, last - centre
     under = count if last < -limit else 0
     if before < -limit <= last:
