@@ -84,8 +84,8 @@ def driver(
     """
     inline(pixel)
     given = range(len(dimensions))
-    before = [f"own{index} = {_share(index, dimensions[index])}" for index in given]
-    arguments = [f"own{index}" for index in given]
+    before = [f"share{index} = {_share(index, dimensions[index])}" for index in given]
+    arguments = [f"share{index}" for index in given]
     if rows:
         arguments.insert(0, "(" + "".join(f"rows{k}[tile, band, y], " for k in range(rows)) + ")")
     if summing:

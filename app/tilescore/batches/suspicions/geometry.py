@@ -90,12 +90,12 @@ def stretched(protocol: Protocol, tile: Tile, original: Array) -> Iterator[Evide
     uncropped = protocol.model_copy(update={"crop": None, "crop_border": 0, "modcrop": 1})
     candidates = []
     for place in get_args(Place):
-        shared, own = zip(
+        shared, in_original = zip(
             *map(_overlap, corner(place, own_size, size), own_size, size), strict=True
         )
         layers = {name: layer[:, *shared] for name, layer in tile.layers.items()}
         resized = Sample.close(uncropped, replace(tile, layers=layers))
-        layers["prediction"] = original[:, *own]
+        layers["prediction"] = original[:, *in_original]
         placed = Sample.close(uncropped, replace(tile, layers=layers))
         before, after = (_mismatches(each, of_classes)[0] for each in (resized, placed))
         if after < 0.9 * before and (

@@ -35,10 +35,10 @@ def _standing(
     protocol: Protocol, findings: Mapping[str, Findings], tiles: int
 ) -> Iterator[tuple[Evidence, list[str]]]:
     kinds: defaultdict[tuple[str, str], dict[str, Evidence]] = defaultdict(dict)
-    for tile, found in findings.items():
-        for evidence in found.evidence:
+    for tile, shows in findings.items():
+        for evidence in shows.evidence:
             kinds[evidence.side, evidence.code].setdefault(tile, evidence)
-    sketches = {tile: found.sketch for tile, found in findings.items() if found.sketch}
+    sketches = {tile: shows.sketch for tile, shows in findings.items() if shows.sketch}
     for evidence, showing in flipped_scenes(protocol, sketches):
         kinds[evidence.side, evidence.code] |= dict.fromkeys(showing, evidence)
     strengths = get_args(Needs)
@@ -57,7 +57,7 @@ def _standing(
             _is_enough("nearly_all" if surest.needs == "nearly_all" else "most", len(alike), tiles)
         ):
             yield surest, alike
-    if counts := {tile: found.labels for tile, found in findings.items() if found.labels}:
+    if counts := {tile: shows.labels for tile, shows in findings.items() if shows.labels}:
         yield from labels.judge_reference(protocol, counts)
         for evidence, showing in labels.judge_numbering(counts):
             if showing and _is_enough(evidence.needs, len(showing), tiles):

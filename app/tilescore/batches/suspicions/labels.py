@@ -32,17 +32,17 @@ def count_labels(protocol: Protocol, tile: Tile, sample: Sample, matched: bool) 
     for end in ends(tile.layers["reference"]):
         if end == protocol.ignore_label or (is_all_scored and end == end):
             labels.add(int(end))
-    found = []
+    recognised = []
     renumbered: dict[int, int] = {}
     for label, points, hits in rows if matched else ():
         if points >= _LEAST_CLASS_POINTS and hits >= points / 4:
-            found.append(int(label))
+            recognised.append(int(label))
         elif points >= _LEAST_CLASS_POINTS:
             renumbered |= _other_number(sample, label)
     close = Sample.close(protocol, tile) if renumbered else None
     return LabelCounts(
         reference=sorted(labels),
-        found=found,
+        found=recognised,
         renumbered=renumbered,
         same_outlines=bool(close and _has_same_outlines(_renumbered(close, renumbered))),
     )
@@ -245,12 +245,12 @@ def judge_numbering(tiles: Mapping[str, LabelCounts]) -> Iterator[tuple[Evidence
 
     A poor model also takes one class for another, but then it finds that other class as well.
     """
-    found = Counter(label for counts in tiles.values() for label in counts.found)
+    finders = Counter(label for counts in tiles.values() for label in counts.found)
     pairs = Counter(pair for counts in tiles.values() for pair in counts.renumbered.items())
     renumbered = {
         label: other
         for (label, other), votes in reversed(pairs.most_common())
-        if votes > 3 * max(found[label], found[other])
+        if votes > 3 * max(finders[label], finders[other])
     }
     showing = [t for t, counts in tiles.items() if counts.renumbered.items() & renumbered.items()]
     if not showing:
@@ -262,8 +262,8 @@ def judge_numbering(tiles: Mapping[str, LabelCounts]) -> Iterator[tuple[Evidence
     )
     # In a few tiles, a model may well outline an object or two and misname them.
     is_thorough = (
-        len(renumbered) >= max(3, len(found) / 2)
-        or (len(renumbered) > 1 and found.keys() <= {0})
+        len(renumbered) >= max(3, len(finders) / 2)
+        or (len(renumbered) > 1 and finders.keys() <= {0})
         or any(renumbered.get(other) == label for label, other in renumbered.items())
         or any(other == 255 and not present[other] for other in renumbered.values())
     )

@@ -129,8 +129,8 @@ def after_moves(prediction: Array, reference: Array, size: tuple[int, ...]) -> l
 
 
 def _compare(prediction: Array, reference: Array, moves: int) -> list[Comparison]:
-    loops().moments(prediction, reference, found := np.empty((moves, len(Comparison._fields))))
-    return list(map(Comparison._make, found.tolist()))
+    loops().moments(prediction, reference, moments := np.empty((moves, len(Comparison._fields))))
+    return list(map(Comparison._make, moments.tolist()))
 
 
 @lru_cache(maxsize=256)

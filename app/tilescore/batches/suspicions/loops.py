@@ -16,14 +16,14 @@ def invalidate(values: Array, low: float, high: float, ignored: float) -> None:
 
 
 @cached
-def moments(prediction: Array, reference: Array, found: Array) -> None:
-    """Fill each row of `found` with a `Comparison` of the sides, after one more of eight moves.
+def moments(prediction: Array, reference: Array, by_move: Array) -> None:
+    """Fill each row of `by_move` with a `Comparison` of the sides, after one more of eight moves.
 
     The bits of a row's number say whether rows are reversed, whether columns are, and whether the
     prediction is transposed before that. Transposing needs a square.
     """
     rows, columns = reference.shape
-    for move in range(len(found)):
+    for move in range(len(by_move)):
         count = differing = first_p = first_r = sum_p = sum_r = pp = rr = pr = 0.0
         for y in range(rows):
             down = rows - 1 - y if move & 1 else y
@@ -40,10 +40,10 @@ def moments(prediction: Array, reference: Array, found: Array) -> None:
                     pp, rr, pr = pp + p * p, rr + r * r, pr + p * r
         share = 1 / max(count, 1.0)
         p, r = sum_p * share, sum_r * share
-        found[move, 0], found[move, 1] = count, differing * share
-        found[move, 2], found[move, 3] = first_p + p, first_r + r
-        found[move, 4], found[move, 5] = pp * share - p * p, rr * share - r * r
-        found[move, 6] = pr * share - p * r
+        by_move[move, 0], by_move[move, 1] = count, differing * share
+        by_move[move, 2], by_move[move, 3] = first_p + p, first_r + r
+        by_move[move, 4], by_move[move, 5] = pp * share - p * p, rr * share - r * r
+        by_move[move, 6] = pr * share - p * r
 
 
 @cached
@@ -57,18 +57,18 @@ def range_without(values: Array, value: float) -> tuple[float, float]:
 
 
 @cached
-def count_labels(predicted: Array, true: Array, found: Array) -> int:
-    """Fill rows of `found` with each of the reference's labels, its points and the right ones.
+def count_labels(predicted: Array, true: Array, by_label: Array) -> int:
+    """Fill rows of `by_label` with each of the reference's labels, its points and the right ones.
 
     Returns the number of rows that were filled. Labels beyond the last row are left out.
     """
     labels = 0
     for place in range(len(true)):
         row = 0
-        while row < labels and found[row, 0] != true[place]:
+        while row < labels and by_label[row, 0] != true[place]:
             row += 1
-        if true[place] == true[place] and row < len(found):
-            labels, found[row, 0] = max(labels, row + 1), true[place]
-            found[row, 1] += 1
-            found[row, 2] += predicted[place] == true[place]
+        if true[place] == true[place] and row < len(by_label):
+            labels, by_label[row, 0] = max(labels, row + 1), true[place]
+            by_label[row, 1] += 1
+            by_label[row, 2] += predicted[place] == true[place]
     return labels

@@ -69,7 +69,7 @@ def _inverted(protocol: Protocol, tile: Tile) -> Iterator[Evidence]:
         depth = sample.reference_bands[0]
         opposites["disparity"] = depth if protocol.fit_space == "disparity" else 1 / depth
     match, code = max(
-        (compare(sample.prediction, own).correlation, k) for k, own in opposites.items()
+        (compare(sample.prediction, opposite).correlation, k) for k, opposite in opposites.items()
     )
     if match < 0.6:
         return

@@ -47,17 +47,19 @@ def _pairings(whole: Any) -> Kernel:
 @shared
 def _margins(batch: Batch) -> Parts:
     """Per tile, the classes on either side, with their hits and their pixels on each side."""
-    greatest = (extent(own).greatest.tolist() for own in (batch.prediction, batch.reference))
-    side, found = 2 + int(max((end for end in chain(*greatest) if end == end), default=0)), []
+    greatest = (extent(each).greatest.tolist() for each in (batch.prediction, batch.reference))
+    side, tiles = 2 + int(max((end for end in chain(*greatest) if end == end), default=0)), []
     pairings = _pairings(u32 if side < 2**16 else np.int64)
     [bins] = pairings(batch.shape, batch.prediction, batch.reference, i32(side)).maps()
     for cells, pixels in tally(bins, side * side):
         rows, columns = np.divmod(cells, side)
-        hits, true = (np.bincount(rows, own, side) for own in (pixels * (rows == columns), pixels))
+        hits, true = (
+            np.bincount(rows, weights, side) for weights in (pixels * (rows == columns), pixels)
+        )
         margins = np.array([hits, np.bincount(columns, pixels, side), true], int)[:, 1:]
         [labels] = margins.sum(axis=0).nonzero()
-        found.append([labels, *margins[:, labels]])
-    return dict(zip(("labels", "hits", "predicted", "true"), zip(*found, strict=True), strict=True))
+        tiles.append([labels, *margins[:, labels]])
+    return dict(zip(("labels", "hits", "predicted", "true"), zip(*tiles, strict=True), strict=True))
 
 
 class ClassMean(MaskMetric):
@@ -80,7 +82,7 @@ class ClassMean(MaskMetric):
 
     def per_class(self, labels: Array, **counts: Array) -> dict[str, float]:
         """Each class's score, by label."""
-        totals = {name: np.bincount(labels.astype(int), own) for name, own in counts.items()}
+        totals = {name: np.bincount(labels.astype(int), count) for name, count in counts.items()}
         [present] = (totals["predicted"] + totals["true"]).nonzero()
         scores = self.of_class(**{name: total[present] for name, total in totals.items()})
         return dict(zip(map(str, present.tolist()), scores.tolist(), strict=True))
@@ -110,10 +112,12 @@ class ClassIou(Miou):
     label: NonNegativeInt = 1
 
     def per_class(self, labels: Array, **counts: Array) -> dict[str, float]:
-        own = labels == self.label
-        if not counts["true"][own].sum():
+        is_label = labels == self.label
+        if not counts["true"][is_label].sum():
             raise Undefined(f"the reference has no pixel of class {self.label}")
-        return super().per_class(labels[own], **{name: c[own] for name, c in counts.items()})
+        return super().per_class(
+            labels[is_label], **{name: c[is_label] for name, c in counts.items()}
+        )
 
 
 @Kernel

@@ -206,9 +206,11 @@ def _check_names(names: Iterable[str]) -> None:
 
 
 def _check_labels(metadata: Mapping[str, TileMetadata]) -> None:
-    for name, own in metadata.items():
-        source = own.position.source if own.position else None
-        for text in filter(None, (own.scene, own.block, source, *own.tags, *own.tags.values())):
+    for name, about in metadata.items():
+        source = about.position.source if about.position else None
+        for text in filter(
+            None, (about.scene, about.block, source, *about.tags, *about.tags.values())
+        ):
             if _NOT_TEXT.search(text):
                 raise InvalidInput(
                     f"Tile {name} has the label {text[:80]!r}, which holds a NUL or is not valid "
@@ -241,9 +243,9 @@ def _tile_ids(session: Session, draft: Benchmark, names: list[str]) -> dict[str,
 
 def _described_tiles(session: Session, draft: Benchmark) -> list[StoredTile]:
     """The tiles that have rasters, given their rows of `tiles.csv` by the offline rules."""
-    own = Tile.benchmark_id == draft.id
-    described = set(session.scalars(select(Tile.name).where(own, Tile.facts.is_not(None))))
-    rows = queries.load_tiles(session, own)
+    of_draft = Tile.benchmark_id == draft.id
+    described = set(session.scalars(select(Tile.name).where(of_draft, Tile.facts.is_not(None))))
+    rows = queries.load_tiles(session, of_draft)
     tiles = {tile.name: tile for tile in rows if tile.layers}
     metadata = metadata_for(
         tiles, {row.name: row.metadata for row in rows if row.name in described}
