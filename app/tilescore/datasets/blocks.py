@@ -33,7 +33,8 @@ def with_blocks(
     metadata: Mapping[str, TileMetadata], references: Mapping[str, Header]
 ) -> dict[str, TileMetadata]:
     """The metadata, with a `block` for each tile that has no scene and touches another such."""
-    ids, footprints, systems = [], [], defaultdict[str | None, list[int]](list)
+    ids: list[str] = []
+    footprints, systems = [], defaultdict[str | None, list[int]](list)
     grids: dict[str | None, Grid] = {}
     for tile in sorted(references):
         grid, (_, rows, columns) = references[tile].grid, references[tile].shape
@@ -102,7 +103,7 @@ def _touching(boxes: Array) -> list[Array]:
             for start, reach, other in crossed:
                 if reach >= left:
                     connected.merge(box, other)
-                furthest = (reach, other) if reach > right else (right, box)
+                furthest: tuple[float, int] = (reach, other) if reach > right else (right, box)
                 if start < top and (not pieces or pieces[-1][1:] != furthest):
                     pieces.append((max(start, bottom), *furthest))
             skyline[first - 1 : last] = [*pieces, (top, *crossed[-1][1:])]
