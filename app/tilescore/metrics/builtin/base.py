@@ -43,6 +43,15 @@ class PassMean(Metric):
             return across_cuts(batch, self.over)
         return terms
 
+    def _summed(self, batch: Batch) -> Pass:
+        """`_pass`, kept where there are several bands, whose scores come from the same sums."""
+        if batch.shape[1] == 1:
+            return self._pass(batch)
+        if (key := (PassMean, id(self))) not in batch.memory:
+            batch.memory[key] = self._pass(batch)
+        terms: Pass = batch.memory[key]
+        return terms
+
     def pointwise(self, batch: Batch) -> Array:
         values = self._pass(batch.parent or batch).maps()[self.output]
         if not values.size:
@@ -54,13 +63,13 @@ class PassMean(Metric):
 
     def calculate_score(self, batch: Batch) -> Parts:
         if batch.selected is None:
-            return self.parts(batch, self._pass(batch))
+            return self.parts(batch, self._summed(batch))
         values = self._pass(batch.parent or batch).maps()
         return self.parts(batch, selected_totals(batch, values))
 
     def calculate_groups(self, batch: Batch, groups: Groups) -> Parts:
         """`calculate_score`, with an entry for each group of each tile."""
-        return self.parts(batch, groups.totals(self._pass(batch)))
+        return self.parts(batch, groups.totals(self._summed(batch)))
 
     def parts(self, batch: Batch, totals: Pass | Totals) -> Parts:
         """What is kept of the pass's sums."""

@@ -82,7 +82,6 @@ def view(service: Service, caller: Caller, run_id: str) -> RunView:
         [shown] = _views(service, session, caller, [run])
         details = disclosure.breakdown(caller, run)
     shown.strata, shown.curves = details.strata, list(details.curves)
-    shown.depends_on_tiling = benchmarks.tiling_dependent(service, run.benchmark)
     return shown
 
 
@@ -244,6 +243,7 @@ def _views(
                 encoding=json.loads(run.encoding),
                 metric_versions=disclosure.metric_versions(caller, run.benchmark, metric_versions),
                 scoring_version=scoring_version,
+                depends_on_tiling=benchmarks.tiling_dependent(service, run.benchmark),
                 rescored_from=run.rescored_from,
                 metadata=run.notes,
                 created_at=run.created_at,
