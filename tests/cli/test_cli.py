@@ -16,7 +16,7 @@ from tilescore.cli.reports import print_summary
 from tilescore.cli.tables import print_table
 from tilescore.schemas.report import MetricSummary, Report
 from tilescore.service.benchmarks.queries import layer_bytes
-from tilescore.service.tokens.access import identify
+from tilescore.service.tokens.service import identify
 
 PROTOCOL = [
     "--protocol",

@@ -51,7 +51,7 @@ def test_a_model_server_streams_arrays_from_one_reused_buffer(client, bench):
 def test_a_bad_tile_in_a_batch_is_refused_alone(client, bench):
     run = client.run(bench, model="m", version=1)
     arrays = {"a": heights("a", 2), "b": np.ones((3, 3)), "c": heights("c", 2)}
-    batch = [uploading.Layer(tile, "prediction", npy(own)) for tile, own in arrays.items()]
+    batch = [uploading.LayerUpload(tile, "prediction", npy(own)) for tile, own in arrays.items()]
 
     [refusal] = uploading.put_layers(client._connection, run.id, batch, Event())
 

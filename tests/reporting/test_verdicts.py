@@ -87,3 +87,11 @@ def test_a_client_can_report_without_numpy():
     code = "import sys, tilescore.reporting; sys.exit('numpy' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("write", [junit, markdown])
+def test_a_metric_that_depends_on_tiling_is_marked(verdict, write):
+    note = "rmse depends on how the scenes were cut"
+
+    assert note in write(verdict, LINKS, ["rmse"])
+    assert note not in write(verdict, LINKS, ["mae"])

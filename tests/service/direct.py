@@ -12,13 +12,14 @@ from tilescore.service.benchmarks import drafts
 from tilescore.service.context import Service
 from tilescore.service.jobs import work
 from tilescore.service.jobs.sweeper import sweep
-from tilescore.service.leaderboards.ranking import leaderboard
+from tilescore.service.leaderboards.service import leaderboard
 from tilescore.service.paging import Paging
 from tilescore.service.requests import NewBenchmark, NewRun
-from tilescore.service.runs import lifecycle, queries
+from tilescore.service.runs import queries
+from tilescore.service.runs import service as run_service
 from tilescore.service.settings import Settings
 from tilescore.service.tables import Job
-from tilescore.service.tokens.access import ensure_admin, identify
+from tilescore.service.tokens.service import ensure_admin, identify
 from tilescore.service.uploads import Upload, stored_raster
 
 ADMIN_TOKEN = "for-tests-only"
@@ -85,7 +86,7 @@ def new_run(benchmark="b", version="1"):
 def submit(service, tiles="abc", name="b", offset=2, version="1"):
     """A finished run that nobody has scored, each of whose tiles is `offset` metres too high."""
     new = new_run(publish(service, tiles, name), version)
-    return lifecycle.submit(
+    return run_service.submit(
         service, admin(service), new, stored(service, tiles, "prediction", offset)
     )
 

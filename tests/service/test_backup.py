@@ -10,9 +10,9 @@ from tilescore.errors import InvalidInput
 from tilescore.problems import ServiceError
 from tilescore.schemas.verdicts import Policy
 from tilescore.service.comparisons.queries import compare
-from tilescore.service.gates import verdicts
+from tilescore.service.gates import service as gate_service
 from tilescore.service.housekeeping import keep_house
-from tilescore.service.runs import ending, queries, rescoring
+from tilescore.service.runs import cancellation, queries, rescoring
 from tilescore.service.storage.backup import back_up, restore
 from tilescore.service.upgrading import upgrade
 
@@ -43,7 +43,7 @@ def test_a_run_that_is_deleted_during_a_backup_is_whole_in_it(service, tmp_path)
 
     def delete(_):
         if runs:
-            ending.delete_run(service, runs.pop())
+            cancellation.delete_run(service, runs.pop())
             keep_house(service)
 
     back_up(meddled(service, delete), tmp_path / "backup")
@@ -152,7 +152,9 @@ def test_a_run_of_the_first_format_compares_and_gates(tmp_path):
         rules = [{"metric": "rmse", "max_regression": 0.5}]
         policy = Policy(baseline=old.id, confidence=None, rules=rules)
 
-        verdict = verdicts.gate(service, admin(service), new.id, policy, allow_no_baseline=False)
+        verdict = gate_service.gate(
+            service, admin(service), new.id, policy, allow_no_baseline=False
+        )
 
         assert (verdict.status, verdict.checks[0].regression) == ("fail", pytest.approx(1))
         change = compare(service, admin(service), old, new.id).metrics["rmse"]

@@ -20,8 +20,8 @@ from tilescore.service import uploads
 from tilescore.service.http import bodies, guard, receiving
 from tilescore.service.http.receiving import PACE_BYTES, MemoryBudget
 from tilescore.service.requests import NewToken
-from tilescore.service.runs import lifecycle
-from tilescore.service.tokens import access
+from tilescore.service.runs import service as run_service
+from tilescore.service.tokens import service as token_service
 
 MIB = 1 << 20
 UPLOADS = {
@@ -45,7 +45,7 @@ def service(tmp_path):
 @pytest.fixture
 def names(service):
     benchmark = direct.publish(service)
-    run = lifecycle.open_run(service, direct.admin(service), direct.new_run(benchmark))
+    run = run_service.open_run(service, direct.admin(service), direct.new_run(benchmark))
     return {"run": run, "benchmark": benchmark, "draft": direct.draft(service)}
 
 
@@ -64,7 +64,7 @@ def traced():
 @asynchronous
 async def test_no_byte_is_read_for_what_is_missing_or_anothers(service, names):
     app, missing = application(service), dict.fromkeys(names, "nothing")
-    stranger = access.create(service, NewToken(name="stranger", scope="submit")).token
+    stranger = token_service.create(service, NewToken(name="stranger", scope="submit")).token
     owners = await Call(app, "PUT /v1/runs/{run}/tiles/a".format(**names), npy(heights("a")))
     assert owners.status == 202
     for line, headers in (UPLOADS | OTHER_BODIES | SCENE).items():

@@ -11,7 +11,7 @@ from tests.service import direct
 from tests.service.asgi import Call, application, asynchronous, until
 from tests.service.terrain import npy
 from tilescore.service.benchmarks import drafts, queries
-from tilescore.service.exports import files
+from tilescore.service.exports import service as export_service
 from tilescore.service.uploads import stored_raster
 
 
@@ -24,8 +24,8 @@ def service(tmp_path):
 @pytest.mark.parametrize(
     ("path", "module", "slow_part"),
     [
-        ("runs/{run}/export", files, "_tile_lines"),
-        ("benchmarks/b/leaderboard/export", files, "leaderboard"),
+        ("runs/{run}/export", export_service, "_tile_lines"),
+        ("benchmarks/b/leaderboard/export", export_service, "leaderboard"),
         ("benchmarks/b/tiles/a/reference", queries, "layer_bytes"),
     ],
 )

@@ -13,14 +13,15 @@ from tests.service.direct import admin, drain, submit
 from tests.service.terrain import ok, predictions, publish
 from tests.service.terrain import submit as submit_files
 from tilescore.problems import NotFound, Unavailable
-from tilescore.service.exports import files
-from tilescore.service.runs import ending, lifecycle, queries
+from tilescore.service.exports import service as export_service
+from tilescore.service.runs import cancellation, queries
+from tilescore.service.runs import service as run_service
 
 
 @pytest.mark.parametrize("format", ["csv", "json"])
 @pytest.mark.parametrize("subject", ["tiles", "leaderboard"])
 def test_a_run_is_deleted_before_each_query_of_an_export(service, monkeypatch, subject, format):
-    monkeypatch.setattr(files, "ROWS", 2)
+    monkeypatch.setattr(export_service, "ROWS", 2)
     caller, engine = admin(service), service.database.engine
     for offset in (1, 3):
         submit(service, offset=offset, version=str(offset))
@@ -28,20 +29,20 @@ def test_a_run_is_deleted_before_each_query_of_an_export(service, monkeypatch, s
 
     def export(run):
         if subject == "tiles":
-            return "".join(files.tiles(service, caller, run, format))
-        return "".join(files.leaderboard(service, caller, "b", format)[1])
+            return "".join(export_service.tiles(service, caller, run, format))
+        return "".join(export_service.leaderboard(service, caller, "b", format)[1])
 
     without = export(None) if subject == "leaderboard" else None
     for moment in count():
         # It hides the earlier run of its version, which must be back once it is gone.
         tiles = direct.stored(service, "abc", "prediction", 2)
-        run_id = lifecycle.submit(service, caller, direct.new_run(), tiles)
+        run_id = run_service.submit(service, caller, direct.new_run(), tiles)
         drain(service)
         whole, statements = export(run := queries.visible(service, caller, run_id)), count()
 
         def delete(*_, statements=statements, moment=moment, run_id=run_id):
             if next(statements) == moment:
-                ending.delete_run(service, run_id)
+                cancellation.delete_run(service, run_id)
 
         event.listen(engine, "before_cursor_execute", delete)
         try:

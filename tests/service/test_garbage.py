@@ -19,7 +19,8 @@ from tilescore.problems import Conflict, NotFound, Unavailable
 from tilescore.service import heartbeats
 from tilescore.service.benchmarks.removal import delete_benchmark
 from tilescore.service.housekeeping import keep_house
-from tilescore.service.runs import ending, lifecycle, predictions, rescoring
+from tilescore.service.runs import cancellation, predictions, rescoring
+from tilescore.service.runs import service as run_service
 from tilescore.service.storage import garbage
 from tilescore.service.tables import Discard
 from tilescore.service.uploads import stored_files, stored_layers
@@ -40,7 +41,7 @@ def much_later(service):
 
 
 def open_run(service):
-    return lifecycle.open_run(service, admin(service), direct.new_run())
+    return run_service.open_run(service, admin(service), direct.new_run())
 
 
 def test_deleting_frees_just_the_unshared_rasters(service):
@@ -49,7 +50,7 @@ def test_deleting_frees_just_the_unshared_rasters(service):
     rescored = rescoring.rescore(service, admin(service), first)
 
     for run in (first, other, perfect):
-        ending.delete_run(service, run)
+        cancellation.delete_run(service, run)
     assert kept(service) == digests(0, 1)
     drain(service)
     assert view(service, rescored).metrics["rmse"].value == pytest.approx(1)
@@ -110,13 +111,13 @@ def test_what_is_abandoned_expires(service):
 
     assert (view(service, idle).status, view(service, busy).status) == ("expired", "open")
     with pytest.raises(Conflict, match="expired"):
-        lifecycle.finish(service, idle, partial=True)
+        run_service.finish(service, idle, partial=True)
 
 
 def test_an_upload_whose_raster_was_freed_under_it_is_not_acknowledged(service):
     old, run = submit(service, "a"), open_run(service)
     halfway = stored(service, "a", "prediction", 2)
-    ending.delete_run(service, old)
+    cancellation.delete_run(service, old)
 
     def acknowledge(_=None):
         with pytest.raises(Unavailable, match="Send it again"):
@@ -131,7 +132,7 @@ def test_an_upload_whose_raster_was_freed_under_it_is_not_acknowledged(service):
 
 
 def test_freeing_waits_for_a_backup_and_outlives_a_failure(service):
-    ending.delete_run(service, submit(service))
+    cancellation.delete_run(service, submit(service))
 
     def fail(_):
         raise OSError("down")
@@ -158,10 +159,10 @@ def test_uploads_racing_with_deletions_keep_their_rasters(service):
         while acknowledged < 20:
             tiles = stored(service, "a", "prediction", offset := rng.randint(1, 3))
             with suppress(Unavailable):
-                run = lifecycle.submit(service, caller, direct.new_run(), tiles)
+                run = run_service.submit(service, caller, direct.new_run(), tiles)
                 ended.wait(0.01)
                 assert service.store.has(digest("a", offset))
-                ending.delete_run(service, run)
+                cancellation.delete_run(service, run)
                 acknowledged += 1
 
     with ThreadPoolExecutor(4) as pool:

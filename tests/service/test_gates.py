@@ -11,8 +11,8 @@ from tests.service.releases import TILES, USUAL, WOBBLE, enter, gate, promote, s
 from tests.service.terrain import new_token, ok, open_run, publish, references, refused
 from tilescore.problems import StillScoring
 from tilescore.schemas.verdicts import NotComparable, Policy
-from tilescore.service.aliases import moves
-from tilescore.service.gates import verdicts
+from tilescore.service.aliases import service as alias_service
+from tilescore.service.gates import service as gate_service
 from tilescore.service.requests import NewPromotion
 from tilescore.service.tables import Run
 
@@ -133,7 +133,7 @@ def test_an_alias_follows_its_run_to_a_new_revision(http, bench, old):
 def test_a_gate_needs_runs_that_are_scored_with_todays_metrics(service):
     old, caller = direct.submit(service, offset=2), direct.admin(service)
     direct.drain(service)
-    moves.promote(service, caller, "b", "production", NewPromotion(run=old))
+    alias_service.promote(service, caller, "b", "production", NewPromotion(run=old))
     new = direct.submit(service, offset=1, version="2")
 
     def outdate(run):
@@ -141,7 +141,7 @@ def test_a_gate_needs_runs_that_are_scored_with_todays_metrics(service):
             session.execute(update(Run).where(Run.id == run).values(metric_versions={"rmse": 0}))
 
     def status():
-        return verdicts.gate(service, caller, new, POINT_VALUES, allow_no_baseline=True).status
+        return gate_service.gate(service, caller, new, POINT_VALUES, allow_no_baseline=True).status
 
     with pytest.raises(StillScoring):
         status()

@@ -8,14 +8,15 @@ from tests.service.direct import admin, drain, new_run, publish, stored
 from tests.service.servers import until
 from tilescore.problems import Conflict, UnknownTile
 from tilescore.service.paging import Paging
-from tilescore.service.runs import group_commit, lifecycle, predictions, queries
+from tilescore.service.runs import group_commit, predictions, queries
+from tilescore.service.runs import service as run_service
 
 
 @pytest.fixture
 def together(service, monkeypatch):
     """Makes uploads wait at once. Gives their errors, the tiles' biases and the transactions."""
     caller, upload, transactions = admin(service), predictions.upload, []
-    run = lifecycle.open_run(service, caller, new_run(publish(service)))
+    run = run_service.open_run(service, caller, new_run(publish(service)))
     monkeypatch.setattr(predictions, "upload", lambda *a: (transactions.append(a), upload(*a)))
 
     def send(*uploads):

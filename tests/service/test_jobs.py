@@ -24,9 +24,9 @@ from tilescore.errors import InvalidInput
 from tilescore.service import heartbeats
 from tilescore.service.jobs import claims, work
 from tilescore.service.jobs.sweeper import sweep
-from tilescore.service.runs import ending, rescoring
+from tilescore.service.runs import cancellation, rescoring
 from tilescore.service.tables import Base, Job, Run, Token
-from tilescore.service.tokens.access import ensure_admin
+from tilescore.service.tokens.service import ensure_admin
 
 
 def test_the_migrations_make_the_models_tables(service):
@@ -130,7 +130,7 @@ def test_a_worker_that_lost_its_claim_writes_nothing(service):
 def test_a_cancelled_run_gets_no_late_result(service):
     run = submit(service)
 
-    work.work_once(meddled(service, lambda _: ending.cancel(service, run)))
+    work.work_once(meddled(service, lambda _: cancellation.cancel(service, run)))
 
     seen = view(service, run)
     assert (seen.status, seen.progress.scored, seen.progress.queued) == ("cancelled", 0, 0)
@@ -228,7 +228,7 @@ def test_a_run_can_be_deleted_under_its_worker(service):
     deleted = []
 
     def delete_once(_):
-        deleted.append(deleted or ending.delete_run(service, run))
+        deleted.append(deleted or cancellation.delete_run(service, run))
 
     work.work_once(meddled(service, delete_once))
 

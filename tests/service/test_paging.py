@@ -19,8 +19,9 @@ from tests.service.terrain import (
     unique,
 )
 from tilescore.service.paging import Paging
-from tilescore.service.runs import lifecycle, queries
 from tilescore.service.runs import predictions as uploading
+from tilescore.service.runs import queries
+from tilescore.service.runs import service as run_service
 
 
 def walk(http, path, key, meanwhile, **query):
@@ -118,7 +119,7 @@ def test_verdicts_deliveries_and_webhooks(server, http, bench):
 
 def test_the_worst_tiles_of_a_run_that_is_being_scored(service):
     caller = direct.admin(service)
-    run = lifecycle.open_run(service, caller, direct.new_run(direct.publish(service, "abcde")))
+    run = run_service.open_run(service, caller, direct.new_run(direct.publish(service, "abcde")))
 
     def add(tiles, error):
         uploading.upload(service, caller, run, direct.stored(service, tiles, "prediction", error))

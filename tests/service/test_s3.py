@@ -22,7 +22,7 @@ from tilescore.problems import Unavailable
 from tilescore.service.housekeeping import keep_house
 from tilescore.service.jobs import work
 from tilescore.service.jobs.waiting import NO_STORAGE
-from tilescore.service.runs import ending
+from tilescore.service.runs import cancellation
 from tilescore.service.storage.backup import back_up, restore
 from tilescore.service.storage.opening import open_store
 from tilescore.service.tables import Job
@@ -53,7 +53,7 @@ def test_rasters_are_scored_from_a_bucket_and_freed_there(tmp_path):
         assert view(service, run).metrics["rmse"].value == pytest.approx(2)
         assert service.store.has(digest("a", 2))
 
-        ending.delete_run(service, run)
+        cancellation.delete_run(service, run)
         keep_house(service)
 
         assert [service.store.has(digest("a", offset)) for offset in (0, 2)] == [True, False]
@@ -201,7 +201,7 @@ def test_a_store_without_bulk_delete_frees_rasters(s3, tmp_path, monkeypatch):
         return (501, "NotImplemented") if method == "POST" else None
 
     with behind_proxy(s3, tmp_path, monkeypatch, refuse) as service:
-        ending.delete_run(service, submit(service))
+        cancellation.delete_run(service, submit(service))
         keep_house(service)
 
         assert [service.store.has(digest("a", offset)) for offset in (0, 2)] == [True, False]

@@ -21,17 +21,18 @@ from tilescore.metrics.resolving import resolve
 from tilescore.problems import Conflict
 from tilescore.schemas.verdicts import NotComparable, Policy
 from tilescore.service import upgrading
-from tilescore.service.aliases import moves
 from tilescore.service.aliases import queries as aliases
+from tilescore.service.aliases import service as alias_service
 from tilescore.service.comparisons.queries import compare, slices
 from tilescore.service.database import Database, _alembic
-from tilescore.service.gates import verdicts
+from tilescore.service.gates import service as gate_service
 from tilescore.service.paging import Paging
 from tilescore.service.requests import NewPromotion, NewWebhook
-from tilescore.service.runs import lifecycle, predictions, queries, quotas, rescoring
+from tilescore.service.runs import predictions, queries, quotas, rescoring
+from tilescore.service.runs import service as run_service
 from tilescore.service.storage.backup import restore
 from tilescore.service.tables import Benchmark, Delivery, Prediction, Run
-from tilescore.service.webhooks import registry
+from tilescore.service.webhooks import service as webhook_service
 
 RELEASED = Path(__file__).with_name("released_format")
 POLICY = {
@@ -99,7 +100,7 @@ def test_an_old_run_can_be_read_but_not_set_beside_a_new_one(released):
         for which in [("2",), ("1", "scenes")]
     )
 
-    [verdict] = verdicts.listing(released, caller, gated, Paging()).items
+    [verdict] = gate_service.listing(released, caller, gated, Paging()).items
     assert (verdict.status, verdict.warnings) == ("pass", [])
     [gale] = slices(released, caller, scene, "scene", None, Paging()).items
     assert gale.metrics["rmse"].value == pytest.approx(1)
@@ -107,7 +108,7 @@ def test_an_old_run_can_be_read_but_not_set_beside_a_new_one(released):
     with pytest.raises(NotComparable, match="reading, decoding and alignment"):
         compare(released, caller, gated, "production")
     with pytest.raises(Conflict, match="tilescore rescore"):
-        moves.promote(released, caller, "b", "staging", NewPromotion(run=gated.id))
+        alias_service.promote(released, caller, "b", "staging", NewPromotion(run=gated.id))
     assert rescoring.rescore(released, caller, gated.id) == board(released)[0].run
 
 
@@ -140,7 +141,7 @@ def test_unfinished_runs_are_wholly_scored_again_whoever_meets_them_first(releas
         upgrade(released)
     predictions.upload(released, caller, opened, stored(released, "b", "prediction", 4))
     for benchmark in ("b", "scenes"):
-        lifecycle.finish(released, old(released, "open", benchmark).id)
+        run_service.finish(released, old(released, "open", benchmark).id)
     drain(released)
 
     for which, rmse in expected.items():
@@ -153,15 +154,17 @@ def test_unfinished_runs_are_wholly_scored_again_whoever_meets_them_first(releas
 def test_an_open_run_is_still_resumed_and_its_key_still_repeats(released):
     caller, new = admin(released), direct.new_run("b", "open")
 
-    resumed = lifecycle.open_run(released, caller, new.model_copy(update={"resume": True}))
+    resumed = run_service.open_run(released, caller, new.model_copy(update={"resume": True}))
 
-    assert resumed == lifecycle.open_run(released, caller, new, "key-4") == old(released, "open").id
+    assert (
+        resumed == run_service.open_run(released, caller, new, "key-4") == old(released, "open").id
+    )
 
 
 def test_rescorings_use_up_no_quota_and_are_not_announced(released):
     caller = admin(released)
     drain(released)
-    registry.create(released, NewWebhook(url="http://127.0.0.1:1/never-called"))
+    webhook_service.create(released, NewWebhook(url="http://127.0.0.1:1/never-called"))
 
     upgrade(released)
 
@@ -188,10 +191,10 @@ def test_a_gate_rescores_its_alias_if_the_upgrade_has_yet_to(released):
     caller, policy = admin(released), Policy.parse(POLICY)
     run = queries.visible(released, caller, old(released, "queued").id)
 
-    verdicts.precheck(released, caller, run, policy)
+    gate_service.precheck(released, caller, run, policy)
     drain(released)
 
-    verdict = verdicts.gate(released, caller, run.id, policy, allow_no_baseline=False)
+    verdict = gate_service.gate(released, caller, run.id, policy, allow_no_baseline=False)
     assert verdict.checks[0].regression == 4
 
 

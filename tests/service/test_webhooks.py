@@ -16,12 +16,13 @@ from tilescore.errors import InvalidInput
 from tilescore.schemas.verdicts import Policy
 from tilescore.service.benchmarks.drafts import set_visibility
 from tilescore.service.database import CLOCK
-from tilescore.service.gates import verdicts
+from tilescore.service.gates import service as gate_service
 from tilescore.service.paging import Paging
 from tilescore.service.requests import NewWebhook, Visibility
-from tilescore.service.runs import ending
+from tilescore.service.runs import cancellation
 from tilescore.service.tables import Delivery
-from tilescore.service.webhooks import registry, sending
+from tilescore.service.webhooks import sending
+from tilescore.service.webhooks import service as webhook_service
 
 
 @pytest.fixture
@@ -37,11 +38,11 @@ def send_at_once(service):
 
 
 def deliveries(service, webhook):
-    return registry.deliveries(service, webhook.id, Paging()).items
+    return webhook_service.deliveries(service, webhook.id, Paging()).items
 
 
 def test_a_delivery_is_retried_from_the_database_and_follows_no_redirect(service, receiver):
-    webhook = registry.create(service, NewWebhook(url=receiver.url))
+    webhook = webhook_service.create(service, NewWebhook(url=receiver.url))
     receiver.statuses += [307, 500]
     run = direct.submit(service, offset=2)
     direct.drain(service)
@@ -65,9 +66,9 @@ def test_a_delivery_is_retried_from_the_database_and_follows_no_redirect(service
 
 
 def test_attempts_run_out(service, receiver):
-    webhook = registry.create(service, NewWebhook(url=receiver.url))
+    webhook = webhook_service.create(service, NewWebhook(url=receiver.url))
     receiver.statuses += [503] * 20
-    ending.cancel(service, direct.submit(service))
+    cancellation.cancel(service, direct.submit(service))
 
     for _ in range(13):
         send_at_once(service)
@@ -77,14 +78,14 @@ def test_attempts_run_out(service, receiver):
 
 
 def test_a_hidden_verdict_is_announced_once_and_without_its_checks(service, receiver):
-    webhook = registry.create(service, NewWebhook(url=receiver.url, events=["gate.decided"]))
+    webhook = webhook_service.create(service, NewWebhook(url=receiver.url, events=["gate.decided"]))
     run = direct.submit(service)
     direct.drain(service)
     set_visibility(service, "b", Visibility(hidden=True))
     policy = Policy(rules=[{"metric": "rmse", "worst_tile": True, "max": 1}])
 
     for _ in range(2):
-        verdicts.gate(service, direct.admin(service), run, policy, allow_no_baseline=False)
+        gate_service.gate(service, direct.admin(service), run, policy, allow_no_baseline=False)
     sending.send_due(service)
 
     [(_, headers, body)] = receiver.received
@@ -95,12 +96,12 @@ def test_a_hidden_verdict_is_announced_once_and_without_its_checks(service, rece
 @pytest.mark.parametrize("url", ["hook", "http://", "gopher://127.0.0.1", "http://127.0.0.1:70000"])
 def test_only_a_web_address_is_registered(tmp_path, url):
     with direct.deployment(tmp_path) as service, pytest.raises(InvalidInput, match="https://"):
-        registry.create(service, NewWebhook(url=url))
+        webhook_service.create(service, NewWebhook(url=url))
 
 
 def announce(service, times=1):
     for _ in range(times):
-        ending.cancel(service, direct.submit(service))
+        cancellation.cancel(service, direct.submit(service))
 
 
 def waits(service):
@@ -113,11 +114,11 @@ def test_a_hanging_receiver_delays_no_other(service, receiver):
         stack.enter_context(sending.sending(direct.tuned(service, lease_seconds=0.2)))
         silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        hanging = registry.create(service, NewWebhook(url=url))
+        hanging = webhook_service.create(service, NewWebhook(url=url))
         announce(service)
         stack.enter_context(silent.accept()[0])
 
-        registry.create(service, NewWebhook(url=receiver.url))
+        webhook_service.create(service, NewWebhook(url=receiver.url))
         announce(service)
         until(lambda: receiver.received)
 
@@ -125,7 +126,7 @@ def test_a_hanging_receiver_delays_no_other(service, receiver):
 
 
 def test_410_disables_a_webhook_visibly(service, receiver):
-    webhook = registry.create(service, NewWebhook(url=receiver.url))
+    webhook = webhook_service.create(service, NewWebhook(url=receiver.url))
     receiver.statuses += [500, 410]
     for _ in range(3):
         announce(service)
@@ -133,7 +134,7 @@ def test_410_disables_a_webhook_visibly(service, receiver):
     send_at_once(service)
 
     assert len(receiver.received) == 2
-    assert registry.listing(service, Paging()).items[0].disabled_at
+    assert webhook_service.listing(service, Paging()).items[0].disabled_at
     for delivery in (missed := deliveries(service, webhook)):
         assert (delivery.state, "disabled" in delivery.outcome) == ("failed", True)
     assert len(missed) == 3
@@ -158,13 +159,13 @@ def test_a_receiver_gets_its_rest(tmp_path, receiver, status, retry_after, secon
     receiver.statuses.append(status)
     receiver.headers = {"Retry-After": retry_after} if retry_after else {}
     with direct.deployment(tmp_path) as service:
-        registry.create(service, NewWebhook(url=receiver.url))
+        webhook_service.create(service, NewWebhook(url=receiver.url))
         first, second = direct.submit(service), direct.submit(service)
-        ending.cancel(service, first)
+        cancellation.cancel(service, first)
 
         sending.send_due(service)
         [wait] = waits(service)
-        ending.cancel(service, second)
+        cancellation.cancel(service, second)
         sending.send_due(service)
 
     assert 0.9 * seconds - 3 < wait <= 1.2 * seconds
@@ -172,7 +173,7 @@ def test_a_receiver_gets_its_rest(tmp_path, receiver, status, retry_after, secon
 
 
 def test_deliveries_that_failed_together_return_apart(service, receiver):
-    registry.create(service, NewWebhook(url=receiver.url))
+    webhook_service.create(service, NewWebhook(url=receiver.url))
     receiver.statuses += [500] * 5
     announce(service, 5)
     with service.database.write() as session:

@@ -15,7 +15,7 @@ from tilescore.batches import alignment
 from tilescore.batches.native import without_holes
 from tilescore.batches.prepared import choose_offset, prepare
 from tilescore.batches.tile import SceneStatistics, Tile
-from tilescore.batches.validity import Source, data_range, decode_pair, stacked
+from tilescore.batches.validity import BatchInput, data_range, decode_pair, stacked
 from tilescore.schemas.protocol import Protocol
 
 _Options = ParamSpec("_Options")
@@ -31,7 +31,7 @@ class Batch:
     also where the prediction has no value. They may be the caller's own arrays: never write.
     """
 
-    source: Source
+    source: BatchInput
     prediction: Array
     reference: Array
     offset: Array
@@ -58,7 +58,7 @@ class Batch:
     @classmethod
     def of(cls, protocol: Protocol, tiles: Sequence[Tile], device: Device = CPU) -> Self:
         """Decode, mask and align `tiles`."""
-        pair = decode_pair(source := Source(protocol, tiles, device))
+        pair = decode_pair(source := BatchInput(protocol, tiles, device))
         fit = alignment.fit(protocol, tiles, pair)
         with_halo = tiles[0].halo and cls.of(protocol, [tile.grown() for tile in tiles], device)
         arrays = prepare(protocol, pair, fit)

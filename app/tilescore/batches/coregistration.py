@@ -18,7 +18,7 @@ from scipy import ndimage
 
 from tilescore.backends.arrays import Array
 from tilescore.batches.tile import Tile
-from tilescore.batches.validity import Source, decode_pair
+from tilescore.batches.validity import BatchInput, decode_pair
 from tilescore.schemas.protocol import Protocol
 
 MAX_HELD_PIXELS = 2**23
@@ -86,12 +86,12 @@ def estimate(protocol: Protocol, tiles: Iterable[Tile]) -> Offset | None:
 
 def gaps(protocol: Protocol, tile: Tile) -> int:
     """How many valid pixels have no prediction."""
-    pair = decode_pair(Source(protocol, [tile]))
+    pair = decode_pair(BatchInput(protocol, [tile]))
     return int(np.count_nonzero(np.isnan(pair.prediction) & ~np.isnan(pair.reference)))
 
 
 def _sample(protocol: Protocol, tile: Tile) -> _Sample | None:
-    pair = decode_pair(Source(protocol, [tile]))
+    pair = decode_pair(BatchInput(protocol, [tile]))
     reference = pair.reference[0, 0]
     rows, columns = reference.shape
     stride = math.ceil(math.sqrt(reference.size / (16 * POINTS_PER_TILE)))

@@ -17,7 +17,7 @@ SIDES = ("prediction", "reference")
 
 
 @dataclass(frozen=True)
-class Source:
+class BatchInput:
     """Tiles of one shape, and how and where to score them."""
 
     protocol: Protocol
@@ -46,7 +46,7 @@ class Pair:
     warnings: list[list[str]]
 
 
-def decode_pair(source: Source) -> Pair:
+def decode_pair(source: BatchInput) -> Pair:
     """Stack predictions and references, with a hole at each of a reference's invalid pixels."""
     protocol, tiles = source.protocol, source.tiles
     warnings: list[list[str]] = [[] for _ in tiles]
@@ -76,7 +76,7 @@ def decode_pair(source: Source) -> Pair:
     return Pair(prediction, valid, predicted, true, whole, warnings)
 
 
-def stacked(source: Source, name: str) -> Array:
+def stacked(source: BatchInput, name: str) -> Array:
     """One layer of every tile, cropped, in the narrowest float type that holds it exactly."""
     values = _stacked_floats(source, name)
     if source.tiles[0].layers[name].dtype.kind == "f":
@@ -96,7 +96,7 @@ def _between(values: Array, low: float, high: float) -> tuple[Array, Extent]:
     return values, extent(values)
 
 
-def stacked_mask(source: Source, name: str) -> Array:
+def stacked_mask(source: BatchInput, name: str) -> Array:
     """Where a yes/no layer says yes: non-zero integers, and floats from 0.5. A hole says no."""
     if source.tiles[0].layers[name].dtype.kind == "f":
         return stacked(source, name) >= 0.5
@@ -137,7 +137,7 @@ def data_range(protocol: Protocol, reference_type: np.dtype[np.generic] | str) -
     return 255.0 if np.dtype(reference_type) == np.uint8 else None
 
 
-def _side(source: Source, side: str) -> Array:
+def _side(source: BatchInput, side: str) -> Array:
     """The prediction or the reference, as the protocol scores it."""
     protocol, tiles = source.protocol, source.tiles
     first, true_type = tiles[0].layers[side], tiles[0].layers["reference"].dtype
@@ -159,7 +159,7 @@ def _side(source: Source, side: str) -> Array:
     return values
 
 
-def _cropped(source: Source, name: str) -> list[Array]:
+def _cropped(source: BatchInput, name: str) -> list[Array]:
     protocol, layers = source.protocol, [tile.layers[name] for tile in source.tiles]
     if protocol.is_cropped:
         size = source.tiles[0].layers["reference"].shape[1:]
@@ -169,7 +169,7 @@ def _cropped(source: Source, name: str) -> list[Array]:
     return layers
 
 
-def _stacked_floats(source: Source, name: str) -> Array:
+def _stacked_floats(source: BatchInput, name: str) -> Array:
     layers = _cropped(source, name)
     dtype = f32 if np.can_cast(layers[0].dtype, f32) else f64
     if not layers[0].dtype.isnative or any(type(layer) is not np.ndarray for layer in layers):

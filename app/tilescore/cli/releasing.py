@@ -98,5 +98,5 @@ def gate(
         print_verdict(verdict, tiling, links)
     for path, write in ((junit, reporting.junit), (markdown, reporting.markdown)):
         if path:
-            write_file(path, write(verdict, links).encode())
+            write_file(path, write(verdict, links, tiling).encode())
     click.get_current_context().exit(EXIT_CODES[verdict.status])

@@ -10,7 +10,7 @@ from tilescore.client.connection import Connection, as_json, per_process, route,
 from tilescore.client.outbox import Outbox
 from tilescore.client.policies import PolicySource, read_policy
 from tilescore.client.scenes import scene_body
-from tilescore.client.uploading import Layer, Progress, check_name, encode, put_layers
+from tilescore.client.uploading import LayerUpload, Progress, check_name, encode, put_layers
 from tilescore.problems import Conflict, StillScoring
 from tilescore.schemas.report import CurveTable, TileResult
 from tilescore.schemas.verdicts import Comparison
@@ -70,7 +70,7 @@ class Run:
         check_name(str(tile_id))
         check_name(layer)
         data = encode(raster)
-        self._uploads().add(Layer(str(tile_id), layer, data), len(data))
+        self._uploads().add(LayerUpload(str(tile_id), layer, data), len(data))
 
     def put_scene(self, scene: str, raster: Any, *, layer: str = "prediction") -> None:
         """Upload an array or a path of a whole scene, which the server cuts into its tiles."""
@@ -260,6 +260,6 @@ class Run:
         return route("runs", self.id, *segments)
 
 
-def _outbox(connection: Connection, run_id: str) -> Outbox[Layer]:
+def _outbox(connection: Connection, run_id: str) -> Outbox[LayerUpload]:
     connection.outboxes().add(outbox := Outbox(partial(put_layers, connection, run_id)))
     return outbox

@@ -17,7 +17,7 @@ Progress = Callable[[int, int], None]
 """Called with the tiles done so far, and their total."""
 
 
-class Layer(NamedTuple):
+class LayerUpload(NamedTuple):
     """One raster of a run."""
 
     tile: str
@@ -26,7 +26,7 @@ class Layer(NamedTuple):
 
 
 def put_layers(
-    connection: Connection, run_id: str, layers: list[Layer], hurry: Event
+    connection: Connection, run_id: str, layers: list[LayerUpload], hurry: Event
 ) -> Iterator[TilescoreError]:
     """Upload rasters, in one request if none fails, and yield the refusal each would get alone."""
 

@@ -43,7 +43,7 @@ class Cut:
         return self.window.turned(self.steps, self.scene.header.shape[1:])
 
 
-Layer = Source | Raster | Cut | Callable[[], bytes]
+LayerSource = Source | Raster | Cut | Callable[[], bytes]
 """A function is called each time that the layer is needed, and its bytes are not kept."""
 
 
@@ -65,7 +65,7 @@ class TileFiles:
     """A tile before decoding."""
 
     id: str
-    layers: Mapping[str, Layer]
+    layers: Mapping[str, LayerSource]
     metadata: TileMetadata = field(default_factory=TileMetadata)
     predicted: Collection[str] = ()
     """The layers that came from the model."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from tilescore.batches.tile import Tile
-from tilescore.batches.validity import Source, decode_pair
+from tilescore.batches.validity import BatchInput, decode_pair
 from tilescore.datasets.files import Cut, TileFiles, blame, crop_of, window_of
 from tilescore.datasets.folders import ReferenceSet
 from tilescore.datasets.metadata import Position, TileMetadata
@@ -193,7 +193,7 @@ class Cutter:
         # Luma may need a data range, whose absence is reported with the tile's other needs.
         protocol = self._protocol.model_copy(update={"luma": None})
         with np.errstate(all="ignore"):
-            return not math.isnan(decode_pair(Source(protocol, [tile])).true.least[0])
+            return not math.isnan(decode_pair(BatchInput(protocol, [tile])).true.least[0])
 
 
 def _is_whole(number: object) -> bool:

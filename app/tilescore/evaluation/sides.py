@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilescore.datasets import batches, folders, layout
-from tilescore.datasets.files import Layer, TileFiles
+from tilescore.datasets.files import LayerSource, TileFiles
 from tilescore.datasets.metadata import TileMetadata
 from tilescore.datasets.names import is_cut_from, pair
 from tilescore.errors import InvalidInput
@@ -68,8 +68,8 @@ def _cut(
         read = {layer: file for layer, file in layers.items() if layer in suite.layers}
         cut_tiles = cutter.tiles(name, read, metadata.get(name, _NO_METADATA), tiling)
         tiles |= {tile.id: tile for tile in cut_tiles}
-    of_benchmark: dict[str, dict[str, Layer]] = {}
-    predicted: dict[str, Mapping[str, Layer]] = (
+    of_benchmark: dict[str, dict[str, LayerSource]] = {}
+    predicted: dict[str, Mapping[str, LayerSource]] = (
         {**_paired(predictions, tiles, kind)} if precut else {}
     )
     for name, tile in tiles.items():
@@ -86,8 +86,8 @@ def _paired(predictions: _Tiles, references: Mapping[str, object], kind: str) ->
 
 
 def _joined(
-    predicted: Mapping[str, Mapping[str, Layer]],
-    references: Mapping[str, Mapping[str, Layer]],
+    predicted: Mapping[str, Mapping[str, LayerSource]],
+    references: Mapping[str, Mapping[str, LayerSource]],
     metadata: Mapping[str, TileMetadata],
 ) -> tuple[list[TileFiles], list[str]]:
     tiles = [

@@ -14,7 +14,7 @@ from tilescore.batches import alignment
 from tilescore.batches.batch import Bands, Batch
 from tilescore.batches.labels import one_hot
 from tilescore.batches.tile import Layout, Tile, split_bands, tile_of_each_band
-from tilescore.batches.validity import Source, decode_pair
+from tilescore.batches.validity import BatchInput, decode_pair
 from tilescore.errors import InvalidInput
 from tilescore.evaluation import recording
 from tilescore.evaluation.stratifying import Strata
@@ -102,7 +102,7 @@ class Suite(MetricSet):
         if "" not in split:
             raise InvalidInput(f"Tile {tile.id} has named bands, so use `align_over: tile`.")
         with np.errstate(all="ignore"):
-            pair = decode_pair(Source(self.protocol, [split[""]]))
+            pair = decode_pair(BatchInput(self.protocol, [split[""]]))
             if self.protocol.align == "median":
                 return alignment.scored_pairs(self.protocol, tile, pair)
             moments = alignment.measure(self.protocol, [tile], pair)

@@ -1,10 +1,10 @@
 """Where a verdict points: its tiles, and their pages."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from urllib.parse import quote, urlsplit
 
-from tilescore.schemas.verdicts import TileChange
+from tilescore.schemas.verdicts import Check, TileChange
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
@@ -40,6 +40,12 @@ def tile_findings(
         if tile.regression is not None:
             scores = f"{tile.baseline_score:.4g} to {scores}, {tile.regression:.4g} worse"
         yield one_line(tile.id), scores, links.tile(run, tile.id)
+
+
+def message_of(check: Check, tiling: Collection[str]) -> str:
+    """Why a check ended as it did, and whether its metric is among those that depend on tiling."""
+    note = f" {check.metric} depends on how the scenes were cut into tiles."
+    return one_line(check.message + note * (check.metric in tiling))
 
 
 def one_line(text: str) -> str:

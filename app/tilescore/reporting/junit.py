@@ -1,13 +1,14 @@
 """A verdict as JUnit XML, with a test case for each check."""
 
 from collections import Counter
+from collections.abc import Collection
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from tilescore.reporting.findings import Links, one_line, tile_findings
+from tilescore.reporting.findings import Links, message_of, one_line, tile_findings
 from tilescore.schemas.verdicts import Check, Verdict
 
 
-def junit(verdict: Verdict, links: Links) -> str:
+def junit(verdict: Verdict, links: Links, tiling: Collection[str] = ()) -> str:
     """The document, to be saved as UTF-8. An inconclusive check blocks, so it is a failure."""
     tally = Counter(check.status for check in verdict.checks)
     totals = {
@@ -27,7 +28,10 @@ def junit(verdict: Verdict, links: Links) -> str:
         # GitLab drops a case whose name it has seen, so the rule's number is part of it.
         name = one_line(f"{check.rule}. {check.name}")
         case = SubElement(suite, "testcase", classname=group, name=name, time="0")
-        message, details = one_line(check.message), _details(verdict, check, warnings, links)
+        message = message_of(check, tiling)
+        details = _details(
+            verdict, check, [f"{check.status.capitalize()}. {message}", *warnings], links
+        )
         if check.status == "pass":
             SubElement(case, "system-out").text = details
         elif check.status == "skipped":
@@ -40,8 +44,7 @@ def junit(verdict: Verdict, links: Links) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'
 
 
-def _details(verdict: Verdict, check: Check, warnings: list[str], links: Links) -> str:
-    lines = [f"{check.status.capitalize()}. {one_line(check.message)}", *warnings]
+def _details(verdict: Verdict, check: Check, lines: list[str], links: Links) -> str:
     findings = tile_findings(verdict.run, check.worst_tiles, links)
     lines += [f"{tile}: {scores} {url}" for tile, scores, url in findings]
     if check.baseline:

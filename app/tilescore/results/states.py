@@ -99,7 +99,8 @@ def concatenate(states: Sequence[tuple[int, State]]) -> State:
 
 def merge(state: State, reductions: Reductions) -> Parts:
     """The parts of all the tiles together. Raises `ValueError` if the tiles' parts are unlike."""
-    if not all(np.array_equal(part.tiles, tiles_of(state)) for part in state.values()):
+    tiles = tiles_of(state)
+    if not all(part.tiles is tiles or np.array_equal(part.tiles, tiles) for part in state.values()):
         raise ValueError("its parts have different names or shapes on different tiles")
     merged = {}
     for name, part in state.items():

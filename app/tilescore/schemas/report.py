@@ -126,7 +126,7 @@ class LabelCounts(Result):
     """The reference's labels."""
     colours: dict[int, str] = Field(default_factory=dict)
     """Their colours, if it has a palette."""
-    found: list[int] = Field(default_factory=list)
+    recognised: list[int] = Field(default_factory=list)
     """Those that the prediction finds."""
     renumbered: dict[int, int] = Field(default_factory=dict)
     """For those that it finds only under another number, that number."""

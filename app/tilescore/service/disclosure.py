@@ -25,7 +25,7 @@ from tilescore.schemas.protocol import Protocol
 from tilescore.schemas.report import Breakdown, MetricInfo, MetricSummary, Summary
 from tilescore.schemas.verdicts import Check, Comparison, MetricChange, Verdict
 from tilescore.service.tables import Benchmark, Run
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from tilescore.service import heartbeats
 from tilescore.service.benchmarks import removal
 from tilescore.service.context import Service
 from tilescore.service.repeat import repeating
-from tilescore.service.runs import ending
+from tilescore.service.runs import cancellation
 from tilescore.service.storage import garbage
 
 TURN_SECONDS = 3.0
@@ -17,7 +17,7 @@ TURN_SECONDS = 3.0
 
 def keep_house(service: Service) -> None:
     """One round. Any number of servers may do one at once."""
-    ending.expire_abandoned(service)
+    cancellation.expire_abandoned(service)
     removal.delete_abandoned_drafts(service)
     heartbeats.forget_dead(service)
     service.store.attach()

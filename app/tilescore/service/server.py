@@ -22,7 +22,7 @@ from tilescore.service.jobs.broker import Broker
 from tilescore.service.jobs.pool import LocalPool
 from tilescore.service.jobs.sweeper import sweeping
 from tilescore.service.settings import Settings
-from tilescore.service.tokens.access import ensure_admin, login_key
+from tilescore.service.tokens.service import ensure_admin, login_key
 from tilescore.service.upgrading import upgrading
 from tilescore.service.webhooks.sending import sending
 

@@ -20,7 +20,7 @@ from tilescore.service.paging import Paging
 from tilescore.service.runs import files
 from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Benchmark, Run
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 from tilescore.web.views.scores import Scores, Tiles
 
 WORST_SO_FAR = 100

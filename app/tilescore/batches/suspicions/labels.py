@@ -42,7 +42,7 @@ def count_labels(protocol: Protocol, tile: Tile, sample: Sample, matched: bool) 
     close = Sample.close(protocol, tile) if renumbered else None
     return LabelCounts(
         reference=sorted(labels),
-        found=recognised,
+        recognised=recognised,
         renumbered=renumbered,
         same_outlines=bool(close and _has_same_outlines(_renumbered(close, renumbered))),
     )
@@ -245,7 +245,7 @@ def judge_numbering(tiles: Mapping[str, LabelCounts]) -> Iterator[tuple[Evidence
 
     A poor model also takes one class for another, but then it finds that other class as well.
     """
-    finders = Counter(label for counts in tiles.values() for label in counts.found)
+    finders = Counter(label for counts in tiles.values() for label in counts.recognised)
     pairs = Counter(pair for counts in tiles.values() for pair in counts.renumbered.items())
     renumbered = {
         label: other

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from tilescore.backends.arrays import Array
 from tilescore.backends.kernel import NAN, ONE, Kernel, Number, Pass, f32, f64, shrunk, u32
+from tilescore.backends.selection import Deviation
 from tilescore.backends.windows import gaussian, similarity
 from tilescore.batches.batch import Batch, errors
 from tilescore.batches.stencils import across_cuts
@@ -27,7 +28,7 @@ class ImageMean(PassMean):
 
 
 class _OfError(ImageMean):
-    """A mean of the pass that gives e, |e| and e², in that order."""
+    """A mean of the error e, of |e| or of e²."""
 
     def over(self, batch: Batch) -> Pass:
         return errors(batch)
@@ -38,7 +39,7 @@ class L1(_OfError):
 
     best = "min"
     score_range = 0, None
-    output = 1
+    output = Deviation.ABSOLUTE
 
 
 class Mse(_OfError):
@@ -46,7 +47,7 @@ class Mse(_OfError):
 
     best = "min"
     score_range = 0, None
-    output = 2
+    output = Deviation.SQUARED
 
 
 @Kernel
@@ -75,7 +76,7 @@ class Psnr(_OfError):
     best = "max"
     score_range = None, 120
     unit = "dB"
-    output = 2
+    output = Deviation.SQUARED
     needs_data_range = True
 
     def parts(self, batch: Batch, totals: Pass | Totals) -> Parts:

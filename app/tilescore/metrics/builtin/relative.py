@@ -8,7 +8,7 @@ The percentiles of a tile that has a scene are those of the scene.
 
 import math
 from collections.abc import Callable
-from typing import ClassVar
+from enum import IntEnum
 
 import numpy as np
 
@@ -60,6 +60,10 @@ def _magnitudes(
     return u, v
 
 
+class _Proportion(IntEnum):
+    ABS_REL, SQ_REL, DELTA_1, DELTA_2, DELTA_3 = range(5)
+
+
 @Kernel
 def _proportions(
     y: int, x: int, prediction: Array, reference: Array, *origin: Number
@@ -79,6 +83,10 @@ def _proportions(
     )
 
 
+class _Logarithm(IntEnum):
+    SIGNED, ABSOLUTE_DECADES, SQUARED = range(3)
+
+
 @Kernel
 def _logarithms(
     y: int, x: int, prediction: Array, reference: Array, centre: Number, *origin: Number
@@ -86,6 +94,10 @@ def _logarithms(
     u, v = _magnitudes(prediction[y, x], reference[y, x], *origin)
     d = log(u / v) - centre
     return d, abs(d) * _DECADES, d * d
+
+
+class _Inverse(IntEnum):
+    ABSOLUTE, SQUARED = range(2)
 
 
 @Kernel
@@ -129,6 +141,7 @@ class AbsRel(_Proportional):
 
     best = "min"
     score_range = 0, None
+    output = _Proportion.ABS_REL
 
 
 class SqRel(_Proportional):
@@ -137,28 +150,31 @@ class SqRel(_Proportional):
     best = "min"
     score_range = 0, None
     unit = "m"
-    output = 1
+    output = _Proportion.SQ_REL
 
 
-class Delta1(_Proportional):
-    """Share of pixels with max(u/v, v/u) < 1.25. It is blind to smaller errors."""
-
+class _Delta(_Proportional):
     best = "max"
     score_range = 0, 100
     unit = "%"
-    output: ClassVar[int] = 2
 
 
-class Delta2(Delta1):
+class Delta1(_Delta):
+    """Share of pixels with max(u/v, v/u) < 1.25. It is blind to smaller errors."""
+
+    output = _Proportion.DELTA_1
+
+
+class Delta2(_Delta):
     """Share of pixels with max(u/v, v/u) < 1.25². It is blind to smaller errors."""
 
-    output = 3
+    output = _Proportion.DELTA_2
 
 
-class Delta3(Delta1):
+class Delta3(_Delta):
     """Share of pixels with max(u/v, v/u) < 1.25³. It is blind to smaller errors."""
 
-    output = 4
+    output = _Proportion.DELTA_3
 
 
 class RmseLog(PassRootMean, RelativeMetric):
@@ -166,7 +182,7 @@ class RmseLog(PassRootMean, RelativeMetric):
 
     best = "min"
     score_range = 0, None
-    output = 2
+    output = _Logarithm.SQUARED
     when_empty = FLAT
 
     def over(self, batch: Batch) -> Pass:
@@ -179,15 +195,13 @@ class Log10(PassMean, RelativeMetric):
     best = "min"
     score_range = 0, None
     kinds = ("depth",)
-    output = 1
+    output = _Logarithm.ABSOLUTE_DECADES
 
     def over(self, batch: Batch) -> Pass:
         return _log_errors(batch)
 
 
-class Imae(PassMean, RelativeMetric):
-    """Mean absolute error of inverse depth, as KITTI reports it. It barely sees far ground."""
-
+class _OfInverseDepth(PassMean, RelativeMetric):
     best = "min"
     score_range = 0, None
     unit = "1/km"
@@ -197,10 +211,16 @@ class Imae(PassMean, RelativeMetric):
         return _inverse_errors(batch)
 
 
-class Irmse(Imae, PassRootMean):
+class Imae(_OfInverseDepth):
+    """Mean absolute error of inverse depth, as KITTI reports it. It barely sees far ground."""
+
+    output = _Inverse.ABSOLUTE
+
+
+class Irmse(_OfInverseDepth, PassRootMean):
     """Root mean square error of inverse depth, as KITTI reports it. Near outliers dominate it."""
 
-    output = 1
+    output = _Inverse.SQUARED
 
 
 class SiLog(RelativeMetric):

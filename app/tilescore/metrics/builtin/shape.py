@@ -1,6 +1,7 @@
 """Errors in the surface's orientation and curvature."""
 
 import math
+from enum import IntEnum
 
 import numpy as np
 
@@ -29,6 +30,10 @@ def angle(opposite: Number, adjacent: Number) -> Number:
     return f32(180) - acute if adjacent < 0 else acute
 
 
+class _Angle(IntEnum):
+    BETWEEN_NORMALS, SQUARED_SLOPE_ERROR = range(2)
+
+
 @Kernel
 def _angles(
     y: int, x: int, prediction: Array, reference: Array, down: Number, across: Number
@@ -55,14 +60,8 @@ def _orientation_errors(batch: Batch) -> Pass:
     return across_cuts(batch, _angles_of)
 
 
-class NormalAngularError(PassMean, SurfaceMetric):
-    """Mean angle between the surface normals, without the outer ring of pixels.
-
-    It is blind to errors in height that leave the slopes as they are.
-    """
-
+class _OfOrientation(PassMean, SurfaceMetric):
     best = "min"
-    score_range = 0, 180
     unit = "°"
     needs_pixel_size = True
     halo = 1
@@ -72,14 +71,24 @@ class NormalAngularError(PassMean, SurfaceMetric):
         return _orientation_errors(batch)
 
 
-class SlopeRmse(NormalAngularError, PassRootMean):
+class NormalAngularError(_OfOrientation):
+    """Mean angle between the surface normals, without the outer ring of pixels.
+
+    It is blind to errors in height that leave the slopes as they are.
+    """
+
+    score_range = 0, 180
+    output = _Angle.BETWEEN_NORMALS
+
+
+class SlopeRmse(_OfOrientation, PassRootMean):
     """Root mean square difference in slope, atan |∇z|, without the outer ring of pixels.
 
     It is blind to the direction of a slope: an upside-down prediction has the right ones.
     """
 
     score_range = 0, 90
-    output = 1
+    output = _Angle.SQUARED_SLOPE_ERROR
 
 
 def _block_columns(y: int, x: int, error: Array, *others: Number) -> tuple[f32]:

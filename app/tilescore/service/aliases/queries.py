@@ -20,7 +20,7 @@ from tilescore.service.context import Service
 from tilescore.service.paging import Paging
 from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Benchmark, Promotion, Run, Token
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 
 RUN_ID = re.compile(r"r[0-9a-f]{12}")
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")

@@ -5,7 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 
 from tilescore.schemas.views import AliasMove, AliasView, Page
-from tilescore.service.aliases import moves, queries
+from tilescore.service.aliases import queries
+from tilescore.service.aliases import service as alias_service
 from tilescore.service.http.dependencies import (
     ADMIN,
     RELEASE,
@@ -33,7 +34,7 @@ def promote_run(
 
     If the run's latest gate did not pass, a 409 with the code `gate_not_passed`, unless `force`.
     """
-    return moves.promote(service, caller, benchmark, alias, new)
+    return alias_service.promote(service, caller, benchmark, alias, new)
 
 
 @router.get("")
@@ -65,4 +66,4 @@ def delete_alias(
     service: ServiceDep, caller: CallerDep, benchmark: BenchmarkName, alias: Alias
 ) -> None:
     """Its history stays. Needs an `admin` token."""
-    moves.remove(service, caller, benchmark, alias)
+    alias_service.remove(service, caller, benchmark, alias)

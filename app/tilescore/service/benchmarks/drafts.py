@@ -18,7 +18,7 @@ from tilescore.errors import InvalidInput, InvalidLayout, TooLarge
 from tilescore.metrics.resolving import resolve
 from tilescore.problems import Conflict, StillChecking
 from tilescore.schemas.views import Receipt
-from tilescore.service.aliases import moves as aliases
+from tilescore.service.aliases import service as alias_service
 from tilescore.service.benchmarks import checking, queries
 from tilescore.service.benchmarks.queries import StoredTile
 from tilescore.service.context import Service
@@ -136,7 +136,7 @@ def finish_publishing(service: Service, publication: Publication) -> Benchmark:
         check.result()
     with service.database.write() as session:
         published = _freeze(session, publication.label, publication.fingerprint)
-        aliases.follow(service, session, queries.find(session, published.name))
+        alias_service.follow(service, session, queries.find(session, published.name))
     service.queue.hint()
     return published
 

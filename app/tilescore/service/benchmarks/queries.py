@@ -22,7 +22,7 @@ from tilescore.service.context import Service
 from tilescore.service.database import Database
 from tilescore.service.paging import Paging
 from tilescore.service.tables import Benchmark, Tile, TileLayer
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 from tilescore.service.uploads import Layers, Stored
 
 _LABEL = re.compile(r"(?P<name>.*?)(@(?P<revision>[0-9]{1,9})|@draft(?P<draft>[0-9]{1,9}))?", re.S)

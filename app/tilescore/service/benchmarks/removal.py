@@ -10,7 +10,7 @@ from tilescore.problems import Conflict
 from tilescore.service.aliases import queries as aliases
 from tilescore.service.benchmarks import queries
 from tilescore.service.context import Service
-from tilescore.service.runs import ending
+from tilescore.service.runs import cancellation
 from tilescore.service.storage import garbage
 from tilescore.service.tables import Benchmark, Promotion, Run, Tile, TileLayer, now
 
@@ -35,7 +35,7 @@ def delete_benchmark(service: Service, label: str, *, with_runs: bool = False) -
                 "it. If that is meant, pass --with-runs (`with_runs=true`)."
             )
         for run_id in run_ids:
-            ending.erase(session, run_id)
+            cancellation.erase(session, run_id)
         if whole:
             session.execute(delete(Promotion).where(Promotion.benchmark == named.name))
         aliases.require_runs(session, named.name)

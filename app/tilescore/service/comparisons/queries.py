@@ -18,7 +18,7 @@ from tilescore.service.context import Service
 from tilescore.service.paging import Paging
 from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Run
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 
 
 def baseline_of(session: Session, run: Run, name: str) -> Run | None:

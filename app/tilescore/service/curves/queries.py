@@ -14,7 +14,7 @@ from tilescore.service.comparisons.queries import require_ended, require_scores
 from tilescore.service.context import Service
 from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Run
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 
 
 def curve(

@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
 from tilescore.schemas.views import Format
-from tilescore.service.exports import files
+from tilescore.service.exports import service as export_service
 from tilescore.service.http.bulkheads import Bulkhead
 from tilescore.service.http.dependencies import BenchmarkName, CallerDep, ServiceDep, Slice
 from tilescore.service.http.downloads import spooled
@@ -28,7 +28,7 @@ async def export_tiles(
     service: ServiceDep, caller: CallerDep, run: RunDep, format: Format = "csv"
 ) -> StreamingResponse:
     """Every scored or failed tile, with its scene and tags."""
-    text = files.tiles(service, caller, run, format)
+    text = export_service.tiles(service, caller, run, format)
     return await _EXPORTS.run(_download, text, f"{run.id}-tiles", format)
 
 
@@ -46,7 +46,7 @@ async def export_leaderboard(
     """Every row of the leaderboard. A public one needs no token."""
 
     def export() -> StreamingResponse:
-        label, text = files.leaderboard(
+        label, text = export_service.leaderboard(
             service, caller, benchmark, format, sort, tags, per_model, metric
         )
         return _download(text, f"{label}-leaderboard", format)

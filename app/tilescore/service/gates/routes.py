@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request
 from starlette.concurrency import run_in_threadpool
 
 from tilescore.schemas.views import GateView, Page
-from tilescore.service.gates import verdicts
+from tilescore.service.gates import service as gate_service
 from tilescore.service.http.bodies import checked_first
 from tilescore.service.http.dependencies import SUBMIT, CallerDep, Paged, ServiceDep
 from tilescore.service.http.waits import Wait, after_wait, wait_while
@@ -31,7 +31,7 @@ router = APIRouter(
 async def gate_run(
     service: ServiceDep,
     caller: CallerDep,
-    own: RunDep,
+    run: RunDep,
     policy: GatePolicy,
     request: Request,
     allow_no_baseline: Annotated[
@@ -43,18 +43,20 @@ async def gate_run(
 
     While the run or a baseline is being scored, a 409 with the code `still_scoring`.
     """
-    await run_in_threadpool(verdicts.precheck, service, caller, own, policy)
+    await run_in_threadpool(gate_service.precheck, service, caller, run, policy)
     deadline = time.monotonic() + wait
-    while wait and (run := await after_wait(wait, verdicts.awaited, service, own.id, policy)):
-        if not await wait_while(request, pending.gated_runs, run, deadline - time.monotonic()):
+    while wait and (
+        awaited := await after_wait(wait, gate_service.awaited, service, run.id, policy)
+    ):
+        if not await wait_while(request, pending.gated_runs, awaited, deadline - time.monotonic()):
             break
-    gate = partial(verdicts.gate, allow_no_baseline=allow_no_baseline)
-    return await after_wait(wait, gate, service, caller, own.id, policy)
+    gate = partial(gate_service.gate, allow_no_baseline=allow_no_baseline)
+    return await after_wait(wait, gate, service, caller, run.id, policy)
 
 
 @router.get("")
 def list_verdicts(
-    service: ServiceDep, caller: CallerDep, own: RunDep, paging: Paged
+    service: ServiceDep, caller: CallerDep, run: RunDep, paging: Paged
 ) -> Page[GateView]:
     """Newest first, each with its policy and its baselines."""
-    return verdicts.listing(service, caller, own, paging)
+    return gate_service.listing(service, caller, run, paging)

@@ -12,7 +12,7 @@ from tilescore.schemas.verdicts import parse_slice
 from tilescore.schemas.views import Scope
 from tilescore.service.context import Service
 from tilescore.service.paging import CURSOR_PATTERN, Paging
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 
 MAX_INTEGER = 2**31 - 1
 MAX_PAGE = 10_000

@@ -17,7 +17,7 @@ from tilescore.service import logs
 from tilescore.service.context import Service
 from tilescore.service.http import errors
 from tilescore.service.http.receiving import LimitedBody, MemoryBudget
-from tilescore.service.tokens.access import ANYONE, NO_TOKEN, Caller, identify, identify_login
+from tilescore.service.tokens.service import ANYONE, NO_TOKEN, Caller, identify, identify_login
 
 PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/docs", "/openapi.json"})
 MAYBE_PUBLIC = re.compile(r"/v1/benchmarks/[^/]+/leaderboard(/export|/history)?")

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from tilescore.schemas.views import Leaderboard, PerModel
 from tilescore.service.http.dependencies import BenchmarkName, CallerDep, Paged, ServiceDep, Slice
-from tilescore.service.leaderboards import ranking
+from tilescore.service.leaderboards import service as leaderboard_service
 
 router = APIRouter(tags=["Results"])
 
@@ -35,7 +35,9 @@ def get_leaderboard(
 
     A public leaderboard needs no token.
     """
-    return ranking.leaderboard(service, caller, benchmark, sort, paging, tags, per_model, metric)
+    return leaderboard_service.leaderboard(
+        service, caller, benchmark, sort, paging, tags, per_model, metric
+    )
 
 
 @router.get("/benchmarks/{benchmark}/leaderboard/history")
@@ -50,4 +52,6 @@ def get_model_history(
     metric: Metrics = None,
 ) -> Leaderboard:
     """A model's rows, oldest version first."""
-    return ranking.history(service, caller, benchmark, model, sort, paging, tags, metric)
+    return leaderboard_service.history(
+        service, caller, benchmark, model, sort, paging, tags, metric
+    )

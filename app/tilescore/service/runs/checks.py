@@ -14,7 +14,7 @@ from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.benchmarks.queries import StoredTile
 from tilescore.service.runs import queries
 from tilescore.service.tables import Benchmark, Run
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 from tilescore.service.uploads import Layers, headers
 
 

@@ -12,7 +12,7 @@ from tilescore.schemas.views import Receipt
 from tilescore.service import logs
 from tilescore.service.context import Service
 from tilescore.service.runs import predictions
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 from tilescore.service.uploads import Layers
 
 

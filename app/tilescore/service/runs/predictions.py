@@ -30,7 +30,7 @@ from tilescore.service.tables import (
     Tile,
     now,
 )
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 from tilescore.service.uploads import Layers, digests_of
 
 _STATES = select(Prediction.tile_id, Prediction.state).where(

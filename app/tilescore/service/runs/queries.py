@@ -20,7 +20,7 @@ from tilescore.service.context import Service
 from tilescore.service.jobs import waiting
 from tilescore.service.paging import Paging
 from tilescore.service.tables import Prediction, PredictionLayer, Run, Tile
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 from tilescore.service.uploads import Layers, Stored
 
 OF_TILE = Prediction.tile_id == Tile.id

@@ -19,7 +19,7 @@ from tilescore.service.tables import (
     SceneUpload,
     now,
 )
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 
 DAY = timedelta(days=1)
 RETRY_SECONDS = 2

@@ -12,9 +12,10 @@ from tilescore.metrics.version import versions_of
 from tilescore.problems import Conflict, NotFound
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
-from tilescore.service.runs import encodings, lifecycle, predictions, queries, quotas, submissions
+from tilescore.service.runs import encodings, predictions, queries, quotas, submissions
+from tilescore.service.runs import service as run_service
 from tilescore.service.tables import Benchmark, Run
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def rescore_on(
 
     A repeat returns the same run, unless that ended without a rank.
     """
-    lifecycle.lock_token(session, caller)
+    run_service.lock_token(session, caller)
     source = queries.find(session, run_id, lock=True)
     if source.status not in _FINISHED:
         raise Conflict(f"Run {source.id} is {source.status}. Only a finished run can be rescored.")
@@ -88,7 +89,7 @@ def rescore_for_upgrade(session: Session, source: Run) -> None:
 
 def _add(session: Session, source: Run, target: Benchmark, encoding: str, **columns: object) -> Run:
     is_reencoded = encoding != source.encoding
-    run = lifecycle.add_run(
+    run = run_service.add_run(
         session,
         target,
         token_id=source.token_id,
@@ -104,7 +105,7 @@ def _add(session: Session, source: Run, target: Benchmark, encoding: str, **colu
         **columns,
     )
     predictions.copy(session, source, run)
-    lifecycle.start_scoring(session, run, partial=True)
+    run_service.start_scoring(session, run, partial=True)
     return run
 
 

@@ -22,9 +22,10 @@ from tilescore.service.http.dependencies import (
 )
 from tilescore.service.http.waits import Wait, after_wait, wait_while
 from tilescore.service.requests import Label, NewRun
-from tilescore.service.runs import ending, lifecycle, pending, queries, rescoring
+from tilescore.service.runs import cancellation, pending, queries, rescoring
+from tilescore.service.runs import service as run_service
 from tilescore.service.tables import Run
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 
 submitting = APIRouter(tags=["Submitting"], dependencies=[SUBMIT])
 reading = APIRouter(prefix="/runs", tags=["Results"])
@@ -64,7 +65,9 @@ def open_run(
     service: ServiceDep, caller: CallerDep, new: NewRun, idempotency_key: IdempotencyKey = None
 ) -> RunView:
     """Upload its tiles as they are predicted, then finish it."""
-    return queries.view(service, caller, lifecycle.open_run(service, caller, new, idempotency_key))
+    return queries.view(
+        service, caller, run_service.open_run(service, caller, new, idempotency_key)
+    )
 
 
 @submitting.post("/runs/{run}/finish")
@@ -72,14 +75,14 @@ def finish_run(
     service: ServiceDep, caller: CallerDep, run: RunDep, partial: Partial = False
 ) -> RunView:
     """Declares that every tile has been uploaded. While some are missing, a 409 names them."""
-    lifecycle.finish(service, run.id, partial=partial)
+    run_service.finish(service, run.id, partial=partial)
     return queries.view(service, caller, run.id)
 
 
 @submitting.post("/runs/{run}/cancel")
 def cancel_run(service: ServiceDep, caller: CallerDep, run: RunDep) -> RunView:
     """Ends a run that is not done, and drops its pending work."""
-    ending.cancel(service, run.id)
+    cancellation.cancel(service, run.id)
     return queries.view(service, caller, run.id)
 
 
@@ -117,7 +120,7 @@ def rescore_leaderboard(
 @managing.delete("/runs/{run}", status_code=204)
 def delete_run(service: ServiceDep, run: RunDep) -> None:
     """Cannot be undone. Rasters that nothing else uses are freed within seconds."""
-    ending.delete_run(service, run.id)
+    cancellation.delete_run(service, run.id)
 
 
 @reading.get("")

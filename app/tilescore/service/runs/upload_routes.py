@@ -29,7 +29,8 @@ from tilescore.service.http.dependencies import (
 )
 from tilescore.service.http.waits import Wait
 from tilescore.service.requests import Label, NewRun
-from tilescore.service.runs import cutting, group_commit, lifecycle, predictions, queries
+from tilescore.service.runs import group_commit, predictions, queries, scene_uploads
+from tilescore.service.runs import service as run_service
 from tilescore.service.runs.routes import (
     EncodingKeys,
     IdempotencyKey,
@@ -39,7 +40,7 @@ from tilescore.service.runs.routes import (
     view_when_ended,
 )
 from tilescore.service.tables import Benchmark
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 from tilescore.service.uploads import Layers, NamedFile, stored_archive, stored_files, stored_raster
 
 router = APIRouter(tags=["Submitting"], dependencies=[SUBMIT, BACKPRESSURE])
@@ -81,13 +82,13 @@ async def submit_run(
 ) -> RunView:
     """A whole run in one call. If any file is refused, no run is made."""
     target = await run_in_threadpool(
-        lifecycle.precheck, service, caller, benchmark, idempotency_key, encoding
+        run_service.precheck, service, caller, benchmark, idempotency_key, encoding
     )
     new = NewRun(benchmark=target.label, model=model, version=version, encoding=encoding)
 
     def take(files: list[NamedFile]) -> str:
         with _stored_tiles(service, target, files) as tiles:
-            return lifecycle.submit(
+            return run_service.submit(
                 service, caller, new, tiles, key=idempotency_key, partial=partial
             )
 
@@ -155,9 +156,11 @@ async def upload_scene(
     layer: str = "prediction",
 ) -> Receipt:
     """The body is one raster file of a whole scene, which is cut as its reference was."""
-    tiles = await run_in_threadpool(cutting.tiles_of, service, run, scene)
+    tiles = await run_in_threadpool(scene_uploads.tiles_of, service, run, scene)
     return await take_scene(
-        request, service, lambda path: cutting.upload(service, caller, run, tiles, layer, path)
+        request,
+        service,
+        lambda path: scene_uploads.upload(service, caller, run, tiles, layer, path),
     )
 
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Path
 from tilescore.schemas.views import CreatedToken, Page, TokenView
 from tilescore.service.http.dependencies import ADMIN, MAX_INTEGER, Paged, ServiceDep
 from tilescore.service.requests import NewToken
-from tilescore.service.tokens import access
+from tilescore.service.tokens import service as token_service
 
 router = APIRouter(prefix="/tokens", tags=["Tokens"], dependencies=[ADMIN])
 
@@ -15,13 +15,13 @@ router = APIRouter(prefix="/tokens", tags=["Tokens"], dependencies=[ADMIN])
 @router.post("", status_code=201)
 def create_token(service: ServiceDep, new: NewToken) -> CreatedToken:
     """The secret is in this response only: the database keeps its hash."""
-    return access.create(service, new)
+    return token_service.create(service, new)
 
 
 @router.get("")
 def list_tokens(service: ServiceDep, paging: Paged) -> Page[TokenView]:
     """Oldest first, revoked ones included."""
-    return access.listing(service, paging)
+    return token_service.listing(service, paging)
 
 
 @router.delete("/{token}")
@@ -29,4 +29,4 @@ def revoke_token(
     service: ServiceDep, token: Annotated[int, Path(ge=0, le=MAX_INTEGER)]
 ) -> TokenView:
     """Takes effect from the next request. The token's runs stay."""
-    return access.revoke(service, token)
+    return token_service.revoke(service, token)

@@ -11,7 +11,7 @@ from tilescore.schemas.report import Summary
 from tilescore.schemas.views import Event, GateView
 from tilescore.service import disclosure
 from tilescore.service.tables import Delivery, Run, Webhook, now
-from tilescore.service.tokens.access import ANYONE
+from tilescore.service.tokens.service import ANYONE
 
 
 def run_finished(session: Session, run: Run, summary: Summary | None = None) -> None:

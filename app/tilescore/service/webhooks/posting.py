@@ -14,7 +14,7 @@ import httpx2
 
 from tilescore.local import is_loopback
 from tilescore.service.tables import Delivery, Webhook, now
-from tilescore.service.webhooks.registry import SECRET_PREFIX
+from tilescore.service.webhooks.service import SECRET_PREFIX
 
 TIMEOUT_SECONDS = 15.0
 LONGEST_RETRY_AFTER = 86_400.0

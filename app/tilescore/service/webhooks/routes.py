@@ -7,7 +7,7 @@ from fastapi import APIRouter, Path
 from tilescore.schemas.views import CreatedWebhook, DeliveryView, Page, WebhookView
 from tilescore.service.http.dependencies import ADMIN, MAX_INTEGER, Paged, ServiceDep
 from tilescore.service.requests import NewWebhook
-from tilescore.service.webhooks import registry
+from tilescore.service.webhooks import service as webhook_service
 
 router = APIRouter(prefix="/webhooks", tags=["Webhooks"], dependencies=[ADMIN])
 
@@ -17,22 +17,22 @@ WebhookId = Annotated[int, Path(ge=0, le=MAX_INTEGER)]
 @router.post("", status_code=201)
 def create_webhook(service: ServiceDep, new: NewWebhook) -> CreatedWebhook:
     """The secret that signs its deliveries is in this response only."""
-    return registry.create(service, new)
+    return webhook_service.create(service, new)
 
 
 @router.get("")
 def list_webhooks(service: ServiceDep, paging: Paged) -> Page[WebhookView]:
     """Oldest first. One whose receiver answered 410 has a `disabled_at`."""
-    return registry.listing(service, paging)
+    return webhook_service.listing(service, paging)
 
 
 @router.get("/{webhook}/deliveries")
 def list_deliveries(service: ServiceDep, webhook: WebhookId, paging: Paged) -> Page[DeliveryView]:
     """Newest first, each with the outcome of its last attempt."""
-    return registry.deliveries(service, webhook, paging)
+    return webhook_service.deliveries(service, webhook, paging)
 
 
 @router.delete("/{webhook}", status_code=204)
 def delete_webhook(service: ServiceDep, webhook: WebhookId) -> None:
     """Its pending deliveries are dropped."""
-    registry.remove(service, webhook)
+    webhook_service.remove(service, webhook)

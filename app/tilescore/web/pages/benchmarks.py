@@ -11,7 +11,7 @@ from tilescore.service import disclosure
 from tilescore.service.aliases import queries as aliases
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.http.dependencies import BenchmarkName, CallerDep, ServiceDep
-from tilescore.service.leaderboards import ranking
+from tilescore.service.leaderboards import service as leaderboard_service
 from tilescore.service.paging import Paging
 from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Run
@@ -71,10 +71,14 @@ def leaderboard_page(
     names = list(dict.fromkeys([sort, *(column or leading(suite.metrics, sort, 6))]))
     metrics = [benchmarks.metric(revision, name) for name in names]
     paging = Paging(start, BOARD_ROWS)
-    listed = ranking.leaderboard(service, caller, label, sort, paging, tags, metrics=names)
+    listed = leaderboard_service.leaderboard(
+        service, caller, label, sort, paging, tags, metrics=names
+    )
     versions = []
     if not (tags or start):
-        versions = ranking.history(service, caller, label, None, sort, _ALL, metrics=[sort]).items
+        versions = leaderboard_service.history(
+            service, caller, label, None, sort, _ALL, metrics=[sort]
+        ).items
     charts, models = histories(versions, metrics[0])
     baselines = [(run, alias_names[0]) for run, alias_names in named.items()]
     baselines.sort(key=lambda baseline: "production" not in named[baseline[0]])

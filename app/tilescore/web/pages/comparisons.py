@@ -10,13 +10,13 @@ from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons.queries import compare
 from tilescore.service.comparisons.scores import frame_of
 from tilescore.service.context import Service
-from tilescore.service.gates import verdicts
+from tilescore.service.gates import service as gate_service
 from tilescore.service.http.dependencies import CallerDep, ServiceDep
 from tilescore.service.paging import Paging
 from tilescore.service.runs import queries
 from tilescore.service.runs.routes import RunDep
 from tilescore.service.tables import Run
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 from tilescore.web import drawing_threads, stored
 from tilescore.web.pages.links import PICTURE_SIZE, Links
 from tilescore.web.pages.responses import HEADERS, Start, Tags, page, page_router, url
@@ -56,7 +56,7 @@ def comparison_page(
     suite, view = benchmarks.suite_of(run.benchmark), queries.view(service, caller, run.id)
     gates = [
         (verdict, checks)
-        for verdict in verdicts.listing(service, caller, run, Paging(0, 1)).items
+        for verdict in gate_service.listing(service, caller, run, Paging(0, 1)).items
         if (checks := [c for c in verdict.checks if c.baseline == other.id and c.status != "pass"])
     ]
     # Somebody who comes from a failed gate wants the metric that failed it.

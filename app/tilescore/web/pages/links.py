@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tilescore.web.pages.responses import url
 from tilescore.web.views.drawing import THUMBNAIL_SIZE, THUMBNAILS, Drawing
-from tilescore.web.views.tile import Source
+from tilescore.web.views.tile import MapAddress
 
 PICTURE_SIZE = 2048
 
@@ -27,7 +27,7 @@ class Links:
         names = THUMBNAILS if self.has_maps else ()
         return [(name, self._map(tile, f"{name}.png", size=THUMBNAIL_SIZE)) for name in names]
 
-    def source(self, tile: str) -> Source:
+    def source(self, tile: str) -> MapAddress:
         """Where a viewer gets the tile's maps."""
 
         def address(drawing: Drawing, extension: str) -> str:

@@ -11,7 +11,7 @@ from tilescore.problems import Forbidden, Unauthorized
 from tilescore.service.context import Service
 from tilescore.service.http.dependencies import ServiceDep
 from tilescore.service.http.guard import cookie_name
-from tilescore.service.tokens.access import identify_login, login_key
+from tilescore.service.tokens.service import identify_login, login_key
 from tilescore.web.pages.responses import HEADERS, page, page_router
 
 COOKIE_SECONDS = 30 * 86_400

@@ -13,14 +13,14 @@ from tilescore.service.comparisons import queries as comparisons
 from tilescore.service.comparisons.scores import frame_of, outdated
 from tilescore.service.context import Service
 from tilescore.service.curves import queries as curves
-from tilescore.service.gates import verdicts
+from tilescore.service.gates import service as gate_service
 from tilescore.service.http.dependencies import CallerDep, ServiceDep
-from tilescore.service.leaderboards import ranking
+from tilescore.service.leaderboards import service as leaderboard_service
 from tilescore.service.paging import Paging
 from tilescore.service.runs import queries
 from tilescore.service.runs.routes import RunDep
 from tilescore.service.tables import Run
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 from tilescore.web import stored
 from tilescore.web.pages.links import Links
 from tilescore.web.pages.responses import Names, Start, Tags, page, page_router, url
@@ -111,7 +111,7 @@ def run_page(
         links=Links(run.id, metric, stored.sees_maps(caller)),
         aliases=named.get(run.id, []),
         others=_baselines(service, caller, run, named) if view.metrics else [],
-        gates=verdicts.listing(service, caller, run, Paging(0, MOST_GATES)).items,
+        gates=gate_service.listing(service, caller, run, Paging(0, MOST_GATES)).items,
         distributions=views.distributions(suite.metrics, view.metrics, scores),
         strata=strata.tables(view.strata, suite.metrics, info.name),
         curves=[_curve(service, caller, run, name, tags) for name in view.curves],
@@ -145,7 +145,7 @@ def _baselines(
     service: Service, caller: Caller, run: Run, named: dict[str, list[str]]
 ) -> list[tuple[str, str]]:
     """The ids and names of runs to compare with: those that have an alias, and then the leaders."""
-    board = ranking.leaderboard(
+    board = leaderboard_service.leaderboard(
         service, caller, run.benchmark.label, None, Paging(0, MOST_BASELINES)
     )
     names = {run_id: ", ".join(alias_names) for run_id, alias_names in named.items()}

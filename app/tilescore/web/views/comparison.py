@@ -10,7 +10,7 @@ from tilescore.schemas.verdicts import Interval, MetricChange
 from tilescore.web.views.drawing import Drawing
 from tilescore.web.views.numbers import decimals_for, round_up
 from tilescore.web.views.scores import Scores
-from tilescore.web.views.tile import Chart, Source, Viewer, panel, rounded
+from tilescore.web.views.tile import Chart, MapAddress, Viewer, panel, rounded
 from tilescore.web.views.whiskers import Axis
 
 
@@ -68,7 +68,7 @@ def scatter(run: Scores, baseline: Scores, metric: str, chosen: np.ndarray) -> C
 
 
 def both_errors(
-    run: tuple[TileMaps, Source], baseline: tuple[TileMaps, Source], size: int
+    run: tuple[TileMaps, MapAddress], baseline: tuple[TileMaps, MapAddress], size: int
 ) -> Viewer:
     """The reference, and the baseline's and the run's errors on one scale."""
     low = high = None

@@ -42,7 +42,7 @@ _CELLS = 96
 _STRIP_ROWS = 256
 
 
-class Source(Protocol):
+class MapAddress(Protocol):
     """Where a browser gets a drawing from."""
 
     def __call__(self, drawing: Drawing, extension: str) -> str | None:
@@ -103,7 +103,7 @@ class Figures:
     """Why something that was asked for is not there."""
 
 
-def figures(maps: TileMaps, source: Source, size: int, metric: str | None = None) -> Figures:
+def figures(maps: TileMaps, source: MapAddress, size: int, metric: str | None = None) -> Figures:
     """The tile's figures, with the map of `metric` or else of one that tells something new."""
     # Each drawing holds a whole map, so none outlives its panel.
     names = [name for name in TITLES if name in maps.names]
@@ -136,7 +136,7 @@ def _telling_maps(maps: TileMaps) -> list[str]:
     return [name for name in wanted if name in mapped]
 
 
-def panel(drawing: Drawing, source: Source, title: str | None = None) -> Panel:
+def panel(drawing: Drawing, source: MapAddress, title: str | None = None) -> Panel:
     """A drawing with its caption."""
     usual = "Confusion" if drawing.map.style == "outcomes" else TITLES.get(drawing.name)
     return Panel(

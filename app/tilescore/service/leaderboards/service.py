@@ -24,7 +24,7 @@ from tilescore.service.database import chunks
 from tilescore.service.paging import Key, Paging
 from tilescore.service.runs.queries import BY_SUBMISSION
 from tilescore.service.tables import Benchmark, Run
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 
 
 @dataclass(slots=True)

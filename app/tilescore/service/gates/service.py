@@ -14,10 +14,11 @@ from tilescore.service.comparisons import scores
 from tilescore.service.comparisons.queries import baseline_of, require_ended
 from tilescore.service.context import Service
 from tilescore.service.paging import Paging
-from tilescore.service.runs import lifecycle, pending, quotas, submissions
+from tilescore.service.runs import pending, quotas, submissions
 from tilescore.service.runs import queries as runs
+from tilescore.service.runs import service as run_service
 from tilescore.service.tables import Gate, Run, now
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 from tilescore.service.webhooks import events
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,7 @@ def gate(
     text = verdict.model_dump_json()
     fingerprint = sha256(f"{withheld} {text}".encode()).hexdigest()
     with service.database.write() as session:
-        lifecycle.lock_token(session, caller)
+        run_service.lock_token(session, caller)
         runs.find(session, run.id, lock=True)
         same = select(Gate).where(Gate.run_id == run.id, Gate.fingerprint == fingerprint)
         if (stored := session.scalar(same)) is None:

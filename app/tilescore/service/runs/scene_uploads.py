@@ -16,7 +16,7 @@ from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.runs import checks, predictions, queries
 from tilescore.service.tables import Run, SceneUpload, Tile
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 from tilescore.service.uploads import stored_layers
 
 _MISFIT = (

@@ -16,11 +16,11 @@ from tilescore.service import disclosure
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.context import Service
 from tilescore.service.database import chunks
-from tilescore.service.leaderboards import ranking
+from tilescore.service.leaderboards import service as leaderboard_service
 from tilescore.service.paging import Paging
 from tilescore.service.runs import queries as runs
 from tilescore.service.tables import Prediction, Run, Tile
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 
 ROWS = 1000
 """Read, and written, at a time."""
@@ -75,7 +75,9 @@ def leaderboard(
         done = select(Run.id).where(Run.benchmark_id == revision.id, Run.status == "done")
         before = set(session.scalars(done))
     everything = Paging(limit=sys.maxsize)
-    board = ranking.leaderboard(service, caller, label, sort, everything, tags, per_model, metrics)
+    board = leaderboard_service.leaderboard(
+        service, caller, label, sort, everything, tags, per_model, metrics
+    )
     # A board takes many queries, and leaves out a run that goes between two of them.
     with service.database.read() as session:
         if before - set(session.scalars(done)):

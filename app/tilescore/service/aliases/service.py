@@ -13,12 +13,12 @@ from tilescore.service.aliases import queries
 from tilescore.service.benchmarks import queries as benchmarks
 from tilescore.service.comparisons import scores
 from tilescore.service.context import Service
-from tilescore.service.gates import verdicts
+from tilescore.service.gates import service as gate_service
 from tilescore.service.requests import NewPromotion
 from tilescore.service.runs import queries as runs
 from tilescore.service.runs import rescoring
 from tilescore.service.tables import Benchmark, Promotion, Run, Token
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def _follow(service: Service, session: Session, promotion: Promotion, newest: Be
 
 def _check_gate(session: Session, run: Run, force: bool) -> tuple[int | None, bool]:
     """The id of the verdict that a promotion rests on, if any, and whether it overrides that."""
-    if (decision := verdicts.deciding(session, run)) is None:
+    if (decision := gate_service.deciding(session, run)) is None:
         return None, False
     gate, passed = decision
     if not (passed or force):

@@ -1,4 +1,4 @@
-"""A run's life: `open`, then `scoring`, then `done`. `ending` has the other ways out."""
+"""A run's life: `open`, then `scoring`, then `done`. `cancellation` has the other ways out."""
 
 import json
 import secrets
@@ -20,7 +20,7 @@ from tilescore.service.requests import NewRun
 from tilescore.service.runs import encodings, predictions, queries, quotas, scenes, submissions
 from tilescore.service.runs.restarting import restart_if_outdated
 from tilescore.service.tables import Benchmark, Run, Token, now
-from tilescore.service.tokens.access import Caller
+from tilescore.service.tokens.service import Caller
 from tilescore.service.uploads import Layers
 
 
