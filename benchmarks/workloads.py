@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.harness import fractal
-from tilescore.batches.tile import Tile
+from tilescore.batches.tile import Halo, Tile
 from tilescore.metrics.resolving import resolve
 
 COUNTED = ("delta", "dbf")
@@ -59,9 +59,11 @@ _PARTIAL = [
     {"metric": "slope_rmse", "slope": [20, 90]},
     {"metric": "nmad", "inputs": {"mask": "clear"}},
 ]
+_STRATA = {"slope": {"of": "slope", "edges": [0, 20, 90]}}
 WORKLOADS = {
     "terrain": (_terrain, "terrain-affine", {"pixel_size": [2, 1.5]}),
     "parts of terrain": (_terrain, "terrain-metric", {"pixel_size": 1, "metrics": _PARTIAL}),
+    "cut terrain": (_terrain, "terrain-metric", {"pixel_size": 1, "strata": _STRATA}),
     "depth": (_depth, "depth-metric", {"depth_scale": 1000, "align": "median"}),
     "disparity": (_depth, "depth-disparity", {"depth_scale": 1000, "max_depth": 8}),
     "image": (_image, "image", {"metrics": _IMAGE_METRICS}),
@@ -82,7 +84,10 @@ def workload(name, count, shape, *, holes):
         if holes:
             layers["mask"] = np.ones((1, *shape), bool)
             layers["mask"][:, 3 : 4 + index % 9, 5 : shape[1] // 3] = False
-        tiles.append(Tile(str(index), layers))
+        halo = None
+        if name == "cut terrain":  # As at a scene's corner, with neighbours above and to the left.
+            halo, layers = Halo(layers, (6, 6)), {n: v[:, 6:, 6:] for n, v in layers.items()}
+        tiles.append(Tile(str(index), layers, halo=halo))
     return resolve(preset, settings), tiles
 
 

@@ -35,7 +35,7 @@ def card():
 def test_the_workloads_use_every_metric():
     protocols = [workload(name, 0, (1, 1), holes=False)[0] for name in WORKLOADS]
 
-    used = {spec.metric for protocol in protocols for spec in protocol.metrics}
+    used = {spec.metric for protocol in protocols for spec in (*protocol.metrics, *protocol.curves)}
 
     assert used | {"lpips"} == set(registry.BUILT_IN)
 

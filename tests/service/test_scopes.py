@@ -52,6 +52,7 @@ CALLS = {
     "export_leaderboard": (EVERYONE, EVERYONE, {}),
     "export_tiles": (EVERYONE, ADMIN, {}),
     "list_slices": (EVERYONE, ADMIN, {"params": {"tag": "scene"}}),
+    "get_curve": (EVERYONE, ADMIN, {}),
     "gate_run": (SUBMIT, SUBMIT, {"json": POLICY}),
     "list_verdicts": (EVERYONE, EVERYONE, {}),
     "promote_run": (RELEASE, RELEASE, {"json": {"run": None}}),
@@ -117,7 +118,9 @@ def test_each_scope_reaches_just_its_own_calls(http, callers, receiver, hidden, 
         for method, operation in methods.items()
     }
     assert routes.keys() == CALLS.keys() | OPEN_TO_ALL
-    bench = publish(http, references("a") | {"tiles.csv": b"id,scene\na,s"}, hidden=hidden)["name"]
+    files = references("a") | {"tiles.csv": b"id,scene\na,s"}
+    with_curve = PROTOCOL | {"curves": [{"metric": "error_distribution", "name": "error"}]}
+    bench = publish(http, files, protocol=with_curve, hidden=hidden)["name"]
     ok(promote(http, bench, ok(submit(http, bench, predictions({"a": 2})))["id"]))
     names = {
         "alias": "staging",

@@ -40,7 +40,7 @@ def formatter(as_json: bool) -> logging.Formatter:
         processors.format_exc_info,
     ]
     if as_json:
-        steps += [_with_documented_names, processors.JSONRenderer()]
+        steps += [_with_documented_names, processors.JSONRenderer(separators=(",", ":"))]
     else:
         steps += [dev.ConsoleRenderer(colors=False, repr_native_str=True, timestamp_key="time")]
     return stdlib.ProcessorFormatter(processors=steps)
