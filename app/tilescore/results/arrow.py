@@ -32,15 +32,15 @@ class _Group(NamedTuple):
     state: State
 
 
-def to_bytes(table: ResultsTable, header: Mapping[str, str] | None = None) -> bytes:
-    """An Arrow IPC file. `header` goes into its metadata, as a protocol does in a saved table."""
-    batch = _encode(table.rows, table.tiles, len(table.tiles), header or {})
+def to_bytes(table: ResultsTable) -> bytes:
+    """An Arrow IPC file."""
+    batch = _encode(table.rows, table.tiles, len(table.tiles))
     return _written(batch, _COMPRESSED_FROM)
 
 
 def rows_to_bytes(key: Key, rows: Rows) -> bytes:
     """`to_bytes` of one metric in one stratum, without the tiles' own rows."""
-    batch = _encode({key: rows}, [], len(rows.scores), {})
+    batch = _encode({key: rows}, [], len(rows.scores))
     columns = dict(zip(batch.schema.names, batch.columns, strict=True))
     # Uncompressed, the columns that say next to nothing would be most of the bytes.
     for name, column in columns.items():
@@ -65,14 +65,7 @@ def rows_from_bytes(data: bytes) -> Rows:
     return next(iter(_decode(batch).values()), None) or Rows.empty(_tile_count(batch))
 
 
-def header_of(data: bytes) -> dict[str, str]:
-    """The `header` that a table was written with."""
-    return {k.decode(): v.decode() for k, v in pa.ipc.open_file(data).schema.metadata.items()}
-
-
-def _encode(
-    rows: Mapping[Key, Rows], outcomes: list[TileOutcome], tiles: int, header: Mapping[str, str]
-) -> Any:
+def _encode(rows: Mapping[Key, Rows], outcomes: list[TileOutcome], tiles: int) -> Any:
     outcome_rows = np.arange(len(outcomes), dtype=np.int32)
     groups = [_Group(("", "", ""), outcome_rows, np.full(len(outcomes), np.nan), {}, {})]
     groups += [group for key, each in rows.items() for group in _groups(key, each)]
@@ -98,7 +91,7 @@ def _encode(
     columns["reason"] = _texts(reasons, total)
     columns["outcome"] = _texts(dict(enumerate(o.model_dump_json() for o in outcomes)), total)
     columns |= {name: _state_column(pieces, total) for name, pieces in parts.items()}
-    return pa.record_batch(columns, metadata={**header, "tiles": str(tiles)})
+    return pa.record_batch(columns, metadata={"tiles": str(tiles)})
 
 
 def _written(batch: Any, compressed_from: int) -> bytes:
